@@ -1,0 +1,207 @@
+"""Each command's options."""
+
+import json
+import re
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+from typer.core import TyperCommand
+
+import lerobot_craft as api
+from lerobot_craft.cli import show
+from lerobot_craft.errors import CraftError
+
+app = typer.Typer(
+    help="Fine-tune LeRobot policies that obey new combinations of demonstrated skills.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+DatasetArgument = Annotated[str, Argument(metavar="DATASET", help="A LeRobot dataset: a folder or a Hub id.")]
+RunArgument = Annotated[Path, Argument(metavar="RUN", help="A folder from `craft train`, or a LeRobot policy.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
+Skills = Annotated[Path | None, Option(help="Your corrections, aliases and exclusions (TOML).")]
+Benchmark = Annotated[str, Option(help="pick-place or pick-one.")]
+
+
+def _run[T](call: Callable[[], T], as_json: bool, print_result: Callable[[T], None]) -> None:
+    with redirect_stdout(sys.stderr):  # Some libraries print as they load.
+        result = call()
+    if as_json:
+        print(json.dumps(result, default=lambda document: document.model_dump(mode="json")))
+    else:
+        print_result(result)
+
+
+class _SeveralSeeds(TyperCommand):
+    """Lets `--seeds` take several values, which Click has no option for."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        for arg in args:
+            spread += ["--seeds", arg] if spread[-2:-1] == ["--seeds"] and arg.isdigit() else [arg]
+        return super().parse_args(ctx, spread)
+
+
+@app.command()
+def demo(
+    out: Path = Path("craft-demo"),
+    benchmark: Benchmark = "pick-place",
+    seed: int = 0,
+    scenes: Annotated[int, Option(help="Training scenes.")] = 300,
+    steps: Annotated[int | None, Option(help="Training steps for each policy.")] = None,
+    trials: Annotated[int, Option(help="Test scenes for each combination.")] = 15,
+    as_json: Json = False,
+) -> None:
+    """Watch a policy fail on new instructions, and CRAFT fix it."""
+    options = {"benchmark": benchmark, "seed": seed, "scenes": scenes, "steps": steps, "trials": trials}
+    _run(lambda: api.demo(out, **options), as_json, show.comparison)
+
+
+@app.command()
+def collect(
+    benchmark: Annotated[str, Argument(help="pick-place or pick-one.")],
+    out: Annotated[Path, Option(help="A new folder for the dataset.")],
+    scenes: int = 300,
+    seed: int = 0,
+    image_size: int = 64,
+    fumbles: Annotated[float, Option(help="The share of episodes with a failed grasp.")] = 0.0,
+    as_json: Json = False,
+) -> None:
+    """Record scripted demonstrations in the simulator."""
+    options = {"scenes": scenes, "seed": seed, "image_size": image_size, "fumbles": fumbles}
+    _run(lambda: api.collect(benchmark, out, **options), as_json, lambda origin: show.collection(origin, out))
+
+
+@app.command()
+def audit(
+    paths: Annotated[list[str], Argument(metavar="PATH...", help="Datasets, or text files of one instruction a line.")],
+    skills: Skills = None,
+    write_skills: Annotated[Path | None, Option(help="Write a new skills file to edit.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Show which skills and combinations the data holds, and what is wrong with it."""
+    _run(lambda: api.audit(*paths, skills=skills, write_skills=write_skills), as_json, show.audit)
+
+
+@app.command()
+def segment(
+    dataset: DatasetArgument,
+    out: Annotated[Path, Option(help="The label file. Corrections already in it are kept.")] = Path("labels.json"),
+    skills: Skills = None,
+    vlm: Annotated[str | None, Option(help="Ask this vision-language model instead of reading the motion.")] = None,
+    server: Annotated[str | None, Option(help="Send frames to this OpenAI-compatible URL.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Find where each skill starts."""
+    options = {"skills": skills, "vlm": vlm, "server": server}
+    _run(lambda: api.segment(dataset, out, **options), as_json, lambda labels: show.labels(labels, out))
+
+
+@app.command()
+def review(
+    dataset: DatasetArgument,
+    labels: Annotated[Path, Option(help="The label file. It is made if it does not exist.")] = Path("labels.json"),
+    skills: Skills = None,
+    port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 0,
+    browser: Annotated[bool, Option(help="Open the page.")] = True,
+) -> None:
+    """Look at the boundaries in a local page, and correct them."""
+    api.review(dataset, labels, skills=skills, port=port, browser=browser)
+
+
+@app.command()
+def train(
+    dataset: DatasetArgument,
+    out: Annotated[Path, Option(help="A new folder, or an interrupted run to go on with.")],
+    backbone: Annotated[str, Option(help="nano, pi0, pi05, groot or smolvla.")] = "nano",
+    method: Annotated[
+        str | None, Option(help="ft, craft or craft-plus. Default: craft-plus for nano, else craft.")
+    ] = None,
+    steps: int | None = None,
+    seed: int | None = None,
+    batch_size: int | None = None,
+    base: Annotated[str | None, Option(help="Pretrained weights: a Hub id or folder.")] = None,
+    tiny: Annotated[bool, Option("--tiny", help="The same architecture, small and random.")] = False,
+    adapt: Annotated[str | None, Option(help="full, lora or frozen.")] = None,
+    preset: Annotated[str | None, Option(help="24gb or 80gb: settings that fit such a GPU.")] = None,
+    labels: Annotated[Path | None, Option(help="A label file. Default: segment by motion.")] = None,
+    skills: Skills = None,
+    skip: Annotated[str, Option(help="Episodes to leave out, such as 3,9,12.")] = "",
+    camera: Annotated[list[str] | None, Option(help="Use only these cameras, in this order. Repeatable.")] = None,
+    select: Annotated[str, Option(help="Keep the checkpoint chosen by: held-out, last or a benchmark.")] = "held-out",
+    settings: Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any recipe setting.")] = None,
+    log: Annotated[list[str] | None, Option(help="Also log to tensorboard or wandb.")] = None,
+    push_to_hub: Annotated[str | None, Option(help="Upload the policy to this private Hub repository.")] = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Check everything and print the plan only.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Train a policy."""
+    named = {"method": method, "steps": steps, "seed": seed, "batch_size": batch_size, "adapt": adapt}
+    recipe = dict(map(_setting, settings or [])) | {name: value for name, value in named.items() if value is not None}
+    model = {"backbone": backbone, "base": base, "tiny": tiny, "preset": preset}
+    data = {"labels": labels, "skills": skills, "skip": _numbers("--skip", skip), "cameras": camera or []}
+    run = {"select": select, "log": log or [], "push_to_hub": push_to_hub, "dry_run": dry_run}
+    if clash := recipe.keys() & {*model, *data, *run, "dataset", "out"}:
+        raise CraftError(f"{min(clash)} is not a recipe setting. It has its own option: see `craft train --help`.")
+    _run(lambda: api.train(dataset, out, **model, **data, **run, **recipe), as_json, lambda p: show.trained(p, dry_run))
+
+
+def _setting(text: str) -> tuple[str, str | list[str]]:
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not equals:
+        raise CraftError(f"--set takes NAME=VALUE, such as learning_rate=1e-4, not {text!r}.")
+    return name.replace("-", "_"), value.split(",") if "," in value else value
+
+
+@app.command("eval", cls=_SeveralSeeds)
+def evaluate(
+    run: RunArgument,
+    benchmark: Benchmark = "pick-place",
+    trials: Annotated[int, Option(help="Scenes for each combination and seed.")] = 50,
+    seeds: Annotated[list[int] | None, Option(help="Each chooses scenes and sampling noise. Default: 0.")] = None,
+    split: Annotated[str, Option(help="test, or validation for tuning.")] = "test",
+    as_json: Json = False,
+) -> None:
+    """Roll a policy out on every combination of a benchmark."""
+    _run(lambda: api.evaluate(run, benchmark, trials=trials, seeds=seeds or [0], split=split), as_json, show.evaluation)
+
+
+@app.command()
+def probe(
+    run: RunArgument,
+    dataset: DatasetArgument,
+    out: Annotated[Path | None, Option(help="The page to write. Default: RUN/probe.html for a run.")] = None,
+    labels: Annotated[Path | None, Option(help="A label file. Default: segment by motion.")] = None,
+    skills: Skills = None,
+    episodes: Annotated[str, Option(help="Episodes that the policy never trained on, such as 3,9,12.")] = "",
+    frames: Annotated[int, Option(help="Frames for each skill.")] = 15,
+    seed: int = 0,
+    as_json: Json = False,
+) -> None:
+    """Test whether a policy listens, with no robot and no simulator."""
+    options = {"labels": labels, "skills": skills, "episodes": _numbers("--episodes", episodes), "frames": frames}
+    _run(lambda: api.probe(run, dataset, out=out, seed=seed, **options), as_json, show.probe)
+
+
+def _numbers(option: str, text: str) -> list[int]:
+    if not re.fullmatch(r"[\d,\s]*", text):
+        raise CraftError(f"{option} takes episode numbers such as 3,9,12, not {text!r}.")
+    return list(map(int, re.findall(r"\d+", text)))
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], Argument(metavar="RUN...", help="Runs that `craft eval` has evaluated.")],
+    out: Path = Path("report.html"),
+    as_json: Json = False,
+) -> None:
+    """Put evaluated runs side by side in one HTML file."""
+    _run(lambda: {"report": str(api.write_report(runs, out))}, as_json, lambda result: print(result["report"]))

@@ -1,0 +1,21 @@
+"""What a simulated dataset records about how it was made."""
+
+from pathlib import Path
+
+from lerobot_craft.files import Document
+
+ORIGIN_FILE = Path("meta/craft/origin.json")
+TRUE_LABELS_FILE = Path("meta/craft/true_labels.json")
+"""The demonstrator's own boundaries, for checking segmenters. Training never reads them unasked."""
+
+
+class Origin(Document):
+    benchmark: str
+    scenes: int
+    seed: int
+    image_size: int
+    fumbles: float
+    mujoco: str
+    renderer: int
+    attempts: int
+    successes: int

@@ -1,0 +1,77 @@
+"""Camera frames out of a dataset, and frames into a video file."""
+
+import io
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import groupby
+from pathlib import Path
+
+import av
+import numpy as np
+from PIL import Image
+
+from lerobot_craft.data.dataset import Dataset, Episode, reading
+from lerobot_craft.errors import CraftError
+
+LOSSLESS = ("libx264rgb", "rgb24", {"qp": "0", "preset": "ultrafast", "g": "10"})
+"""A policy trained on these frames meets the very same pixels in the simulator."""
+FOR_BROWSERS = ("libx264", "yuv420p", {"crf": "23", "preset": "veryfast"})
+
+
+@contextmanager
+def video_writer(
+    path: Path, fps: int, height: int, width: int, encoding: tuple[str, str, dict[str, str]]
+) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yields a function that appends one (height, width, 3) uint8 frame."""
+    codec, pixel_format, options = encoding
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", format="mp4", options={"movflags": "faststart"}) as container:
+        stream = container.add_stream(codec, fps, {**options, "threads": "1"})
+        assert isinstance(stream, av.VideoStream)
+        stream.height, stream.width, stream.pix_fmt = height, width, pixel_format
+        yield lambda image: container.mux(stream.encode(av.VideoFrame.from_ndarray(image, format="rgb24")))
+        container.mux(stream.encode())
+
+
+type Request = tuple[Episode, range]
+"""Some frames of one episode, in rising order."""
+
+
+def read_frames(dataset: Dataset, camera: str, requests: list[Request]) -> Iterator[np.ndarray]:
+    """Each requested frame in turn, as (height, width, 3) uint8. Neighbouring requests share an open file."""
+    if dataset.features[camera]["dtype"] == "image":
+        tables = dataset.rows([episode for episode, _ in requests], [camera])
+        for (episode, rows), (_, frames) in zip(tables, requests, strict=True):
+            for frame in frames:
+                with reading(episode.data_file):
+                    image = Image.open(io.BytesIO(rows[camera][frame]["bytes"].as_py())).convert("RGB")
+                yield np.asarray(image)
+        return
+    for path, group in groupby(requests, key=lambda request: request[0].videos[camera][0]):
+        with reading(path), av.open(str(path)) as container:
+            container.streams.video[0].thread_count = 1  # Callers decode several files side by side.
+            for episode, frames in group:
+                yield from _decode(container, dataset.fps, camera, episode, frames)
+
+
+def _decode(
+    container: av.container.InputContainer, fps: float, camera: str, episode: Episode, frames: range
+) -> Iterator[np.ndarray]:
+    path, start_s = episode.videos[camera]
+    stream = container.streams.video[0]
+    decoded: Iterator[av.VideoFrame] = iter(())
+    position = -np.inf
+    for wanted in frames:
+        if wanted - position > fps:  # Further than is worth decoding through.
+            container.seek(round((start_s + wanted / fps) / float(stream.time_base or 1)), stream=stream)
+            decoded = container.decode(stream)
+        for frame in decoded:
+            position = round((frame.time - start_s) * fps)
+            if position >= wanted:
+                break
+        if position != wanted:
+            raise CraftError(
+                f"{path} lacks frame {wanted} of episode {episode.index}. "
+                f"Restore the video, or leave the episode out with --skip {episode.index}."
+            )
+        yield frame.to_ndarray(format="rgb24")

@@ -1,0 +1,30 @@
+"""Filling a page. Every value is escaped, so a user's text stays text."""
+
+import base64
+from pathlib import Path
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from lerobot_craft.errors import CraftError
+from lerobot_craft.files import atomic
+
+_MARK = b'<meta name="generator" content="CRAFT for LeRobot">'
+
+
+def data_url(content: bytes, kind: str) -> str:
+    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def require_replaceable(out: Path) -> None:
+    """A page can be made again from its results. Any other file may not be."""
+    if out.is_dir() or (out.exists() and _MARK not in out.read_bytes()[:500]):
+        raise CraftError(f"{out} exists and is not a CRAFT report, so it is left as it is. Give --out a new file name.")
+
+
+def write_page(template: str, out: Path, **values: object) -> Path:
+    require_replaceable(out)
+    pages = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    pages.filters |= {"percent": "{:.0%}".format, "data_url": data_url}
+    with atomic(out) as scratch:
+        scratch.write_text(pages.get_template(template).render(values), encoding="utf-8")
+    return out

@@ -1,0 +1,85 @@
+"""The result of an evaluation, as stored and as printed by `craft eval --json`."""
+
+from collections import Counter
+from collections.abc import Iterable
+from statistics import NormalDist
+from typing import Literal
+
+from pydantic import BaseModel, computed_field
+
+from lerobot_craft.files import Document
+
+Outcome = Literal["instructed", "shares_object", "shares_target", "other", "none"]
+OUTCOMES: dict[Outcome, str] = {
+    "instructed": "Did as told",
+    "shares_object": "Demonstrated task with the named object",
+    "shares_target": "Demonstrated task with the named target",
+    "other": "Some other task",
+    "none": "Finished nothing",
+}
+
+
+class Rate(BaseModel):
+    successes: int
+    trials: int
+
+    @classmethod
+    def of(cls, results: Iterable[bool]) -> "Rate":
+        counts = Counter(results)
+        return cls(successes=counts[True], trials=counts.total())
+
+    @property
+    def share(self) -> float:
+        return self.successes / max(self.trials, 1)
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval."""
+        z, n, k = NormalDist().inv_cdf(0.975), self.trials, self.successes
+        centre, reach = k + z**2 / 2, z * (k * (n - k) / max(n, 1) + z**2 / 4) ** 0.5
+        return max(0.0, (centre - reach) / (n + z**2)), min(1.0, (centre + reach) / (n + z**2))
+
+    def __str__(self) -> str:
+        if not self.trials:
+            return "no trials"
+        low, high = self.interval
+        return f"{self.share:.0%} ({self.successes}/{self.trials}; {low:.0%} to {high:.0%})"
+
+
+class Cell(Rate):
+    """One combination."""
+
+    entities: tuple[str, ...]
+    instruction: str
+    demonstrated: bool
+
+
+class Video(BaseModel):
+    instruction: str
+    demonstrated: bool
+    outcome: Outcome
+    achieved: tuple[str, ...] | None
+    file: str
+    """Beside the result file."""
+
+
+class Evaluation(Document):
+    demonstrated: Rate
+    undemonstrated: Rate
+    right_first_entity: Rate
+    """Undemonstrated rollouts in which the first object lifted was the one named. All, if there are none such."""
+    outcomes: dict[Outcome, int]
+    """What those same rollouts did (paper, A.2)."""
+    combinations: list[Cell]
+    videos: list[Video] = []
+    benchmark: str
+    operations: list[str]
+    split: str
+    trials: int
+    seeds: list[int]
+    max_steps: int
+    image_size: int
+    mujoco: str
+    renderer: int
+    method: str

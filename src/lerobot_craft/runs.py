@@ -1,0 +1,63 @@
+"""The layout of a run folder, and the records in it that reports read."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from lerobot_craft.errors import CraftError
+from lerobot_craft.files import Document
+
+RUN_FILE = "run.json"
+HISTORY_FILE = "history.json"
+LABELS_FILE = "labels.json"
+POLICY = "policy"
+CHECKPOINTS = "checkpoints"
+EVALUATIONS = "evaluations"
+
+
+class RunRecord(Document):
+    """What was asked for. A run goes on only under the same record."""
+
+    backbone: str
+    base: str | None
+    tiny: bool
+    select: str
+    recipe: dict[str, Any]
+    cameras: list[str]
+    data: str
+    """A digest of the recordings, their instructions and their labels."""
+    episodes: int
+    held_out: list[int]
+
+
+class History(Document):
+    """What happened, up to the last checkpoint."""
+
+    dataset: str
+    precision: str
+    hardware: str
+    parameters: int
+    step: int = 0
+    seconds: float = 0.0
+    losses: list[dict[str, float]] = []
+    """Each term's mean since the entry before, with `step`, `learning_rate` and `gradient_norm`."""
+    scores: dict[int, float] = {}
+    """The validation score of each candidate checkpoint; higher is better."""
+    best_step: int | None = None
+
+
+def evaluation_file(run: Path, benchmark: str, split: str, trials: int, seeds: Sequence[int]) -> Path:
+    name = "-".join(map(str, seeds))
+    name = name if len(name) < 60 else hashlib.sha256(name.encode()).hexdigest()[:16]
+    return run / EVALUATIONS / f"{benchmark}_{split}_{trials}-trials_seeds-{name}.json"
+
+
+def policy_folder(run: Path) -> Path:
+    """The LeRobot policy of a run, or `run` itself if it is one."""
+    for folder in (run / POLICY, run):
+        if (folder / "config.json").is_file():
+            return folder
+    if (run / RUN_FILE).is_file():
+        raise CraftError(f"{run} has not finished training. Repeat its `craft train` command to go on.")
+    raise CraftError(f"There is no run or LeRobot policy at {run}. Give the folder that `craft train --out` wrote.")

@@ -1,0 +1,134 @@
+"""Which dimensions of a dataset are grippers, which way they close, and when they hold something."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.signal import find_peaks
+
+from lerobot_craft.data.dataset import Recording
+
+_GRIPPER = re.compile(r"grip|finger|claw|jaw", re.IGNORECASE)
+_NOT_A_POSITION = re.compile(r"vel|effort|torque|current|force|load", re.IGNORECASE)
+_CARTESIAN = re.compile(r"(?:(?:left|right|ee|eef|tcp|pos|position)[._ ])*[xyz](?:[._ ]pos)?", re.IGNORECASE)
+
+
+class Hold(NamedTuple):
+    """One closing of a gripper."""
+
+    start: int
+    """The first frame in which the arm moves off with it closed."""
+    end: int
+    """The first frame in which it is open again."""
+    travel: float
+    """From where it closed to where it opened, in the arm's units."""
+    released: bool = True
+
+
+@dataclass(frozen=True)
+class Gripper:
+    """Indices are into `signals(recording)`."""
+
+    dimension: int
+    arm: tuple[int, ...]
+    span: float
+    """How far it typically moves in an episode."""
+    closing: int = 1
+    """+1 if the value rises as it closes, else -1."""
+
+    def path(self, values: np.ndarray) -> np.ndarray:
+        return unwrapped(values[:, self.arm])
+
+    def holds(self, values: np.ndarray) -> list[Hold]:
+        closure, path = self.closing * values[:, self.dimension], self.path(values)
+        last = len(closure) - 1
+        least = max(0.2 * np.ptp(closure), 0.15 * self.span, 1e-9)
+        # One open frame is added at the end, so that a gripper still closed there makes a peak too.
+        _, peaks = find_peaks(np.append(closure, closure.min()), prominence=least, width=0)
+        edges = zip(peaks["left_ips"], peaks["right_ips"], peaks["prominences"], strict=True)
+        holds: list[Hold] = []
+        covered = -1
+        for left, right, prominence in sorted(edges, key=lambda edge: (int(edge[0]), -edge[1])):
+            begin, end = int(np.ceil(left)), min(int(right), last)
+            if end <= covered:
+                continue
+            covered = end
+            level = np.median(closure[begin : end + 1])
+            settled = begin + int(np.argmax(closure[begin : end + 1] >= level - 0.1 * prominence))
+            distance = np.linalg.norm(path[settled : end + 1] - path[settled], axis=1)
+            moving = max(int(np.argmax(distance > 0.03 * distance.max())) - 1, 0)
+            while end < last and closure[end] - closure[end + 1] > 0.05 * prominence:
+                end += 1
+            holds.append(Hold(settled + moving, end, float(distance[-1]), released=right < last))
+        return holds
+
+
+def signals(recording: Recording) -> np.ndarray:
+    """The state, then the action, whose gripper command stands in where the state has no gripper."""
+    return np.concatenate([recording.state, recording.action], axis=1)
+
+
+def unwrapped(path: np.ndarray) -> np.ndarray:
+    """Angles in radians jump by a full turn at ±π. Values this small in any other unit never jump so far."""
+    return np.unwrap(path, axis=0) if np.abs(path).max(initial=0) < 7 else path
+
+
+def arm_dimensions(names: Sequence[str], dimensions: Sequence[int]) -> tuple[int, ...]:
+    """The hand's position if it is named, else everything that may be a joint."""
+    cartesian = [i for i in dimensions if _CARTESIAN.fullmatch(names[i])]
+    return tuple(cartesian or [i for i in dimensions if not _NOT_A_POSITION.search(names[i])])
+
+
+def find_grippers(names: Sequence[str], state_dim: int, samples: Sequence[tuple[np.ndarray, int]]) -> list[Gripper]:
+    """`samples` pairs the signals of some episodes with the number of objects that each picks and places."""
+    spans = np.quantile([np.ptp(values, axis=0) for values, _ in samples], 0.9, axis=0)
+    joined = np.concatenate([values for values, _ in samples])
+    state, action = range(state_dim), range(state_dim, len(names))
+    named = [i for i, name in enumerate(names) if _GRIPPER.search(name) and not _NOT_A_POSITION.search(name)]
+    candidates = [i for i in named or _switches(samples) if spans[i] > 0]
+    found = [i for i in candidates if i in state] or candidates
+    positions = [i for i in state or action if i not in named and i not in candidates]
+
+    grippers: list[Gripper] = []
+    for i in found:
+        if any(abs(np.corrcoef(joined[:, i], joined[:, g.dimension])[0, 1]) > 0.95 for g in grippers):
+            continue  # The other finger.
+        own = [j for j in positions if (grippers[-1].dimension if grippers else -1) < j < i]
+        if arm := arm_dimensions(names, own or positions):
+            gripper = Gripper(i, arm, float(spans[i]))
+            grippers.append(replace(gripper, closing=_closing(gripper, samples)))
+    return grippers
+
+
+def _switches(samples: Sequence[tuple[np.ndarray, int]]) -> list[int]:
+    """Dimensions that move as a gripper does: still most of the time, then all at once, and back again."""
+    scores = []
+    for values, _ in samples:
+        steps = np.abs(np.diff(unwrapped(values), axis=0))
+        total, span = steps.sum(axis=0), np.ptp(values, axis=0)
+        sudden = np.sort(steps, axis=0)[-max(len(steps) // 5, 1) :].sum(axis=0) / np.maximum(total, 1e-12)
+        scores.append(np.where(span > 0, sudden * (total > 1.5 * span), np.nan))
+    moved = ~np.isnan(scores).all(axis=0)
+    typical = np.zeros(len(moved))
+    typical[moved] = np.nanmedian(np.array(scores)[:, moved], axis=0)
+    return np.flatnonzero(typical > max(0.7, typical.max() - 0.1)).tolist()
+
+
+def _closing(gripper: Gripper, samples: Sequence[tuple[np.ndarray, int]]) -> int:
+    """Some arms rest with the gripper open and some with it shut, so the first frame alone cannot say."""
+    used = [(values, picks) for values, picks in samples if np.ptp(values[:, gripper.dimension]) > 0.3 * gripper.span]
+    used = [(values, picks) for values, picks in used if picks] or used
+    traces = [values[:, gripper.dimension] for values, _ in used]
+    first, last = (np.array([(trace[at] - trace.min()) / np.ptp(trace) < 0.5 for trace in traces]) for at in (0, -1))
+    away = 1 if first.mean() >= 0.5 else -1  # The closing direction if it rests open.
+    if (first != last).mean() > 0.7 and used[0][1]:
+        return -away  # It ends, having let go, opposite to how it began.
+    released = {
+        sign: [[hold for hold in replace(gripper, closing=sign).holds(values) if hold.released] for values, _ in used]
+        for sign in (away, -away)
+    }
+    if np.mean([len(holds) <= max(picks, 1) for holds, (_, picks) in zip(released[away], used, strict=True)]) > 0.2:
+        return away  # One excursion for each object. Resting shut takes two: to take it and to let it go.
+    return max(released, key=lambda sign: sum(holds[-1].travel for holds in released[sign] if holds))

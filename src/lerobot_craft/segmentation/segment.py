@@ -1,0 +1,133 @@
+"""`craft segment`: labels for a whole dataset, from the best source that each episode has."""
+
+import hashlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Literal
+
+from lerobot_craft.data.dataset import Dataset, Recording
+from lerobot_craft.errors import CraftError
+from lerobot_craft.progress import progress
+from lerobot_craft.segmentation.motion import Finding, MotionSegmenter
+from lerobot_craft.skills.catalogue import Catalogue
+from lerobot_craft.skills.corrections import Corrections
+from lerobot_craft.skills.instruction import Instruction, Task
+from lerobot_craft.skills.labels import EpisodeLabels, Labels, Segment, segments
+from lerobot_craft.skills.parse import parse
+
+type Segmenter = Callable[[Recording, Instruction], Finding]
+
+
+def segment(
+    dataset: str | Path,
+    out: str | Path,
+    *,
+    skills: str | Path | None = None,
+    vlm: str | None = None,
+    server: str | None = None,
+) -> Labels:
+    """Write the label file `out`. If it exists, what a person corrected in it is kept and the rest is redone.
+
+    `vlm` names a model: on the OpenAI-compatible `server` if one is given, otherwise run here with Transformers.
+    """
+    if server and not vlm:
+        raise CraftError("--server needs --vlm, the name of the model that it serves.")
+    data, out = Dataset(dataset), Path(out)
+    catalogue = catalogue_of(data, skills)
+    _corrected(out, data)  # Refuse a file that is not ours before any work is done.
+    if vlm:
+        from lerobot_craft.segmentation.vlm import VlmSegmenter
+
+        labels = label(data, catalogue, VlmSegmenter(data, vlm, server), "vlm")
+    else:
+        labels = label(data, catalogue)
+    kept = _corrected(out, data)
+    labels.episodes = [kept.get(episode.episode, episode) for episode in labels.episodes]
+    labels.write(out)
+    return labels
+
+
+def catalogue_of(dataset: Dataset, skills: str | Path | None) -> Catalogue:
+    corrections = Corrections.read(skills)
+    return Catalogue((text for r in dataset.recordings() for text in dict.fromkeys(r.tasks)), corrections)
+
+
+def label(
+    dataset: Dataset,
+    catalogue: Catalogue,
+    segmenter: Segmenter | None = None,
+    source: Literal["motion", "vlm"] = "motion",
+) -> Labels:
+    segmenter = segmenter or MotionSegmenter(dataset, catalogue.instructions)
+    episodes = []
+    with progress("Finding skills", len(dataset.episodes)) as update:
+        for recording in dataset.recordings():
+            instruction, length = catalogue.instructions[recording.instruction], recording.episode.length
+            labels = EpisodeLabels(episode=recording.episode.index, source=source, content=recording.digest)
+            if len(set(recording.tasks)) > 1:
+                labels.note = "the instruction changes during the episode"
+            elif marked := _from_subtasks(recording, instruction.skills):
+                labels.segments, labels.source = marked, "dataset"
+            elif not instruction.skills:
+                labels.note = f"the instruction is not split into skills: {instruction.doubt}"
+            else:
+                found, labels.note = segmenter(recording, instruction) if len(instruction.skills) > 1 else Finding([])
+                labels.segments = [] if found is None else segments(instruction.skills, found, length)
+            labels.needs_review = bool(labels.note)
+            labels.proposed = _digest(labels)
+            episodes.append(labels)
+            update(len(episodes))
+    return Labels(episodes=episodes)
+
+
+def read_labels(path: str | Path, recordings: Iterable[Recording]) -> Labels:
+    """A label file, checked against the recordings that it claims to describe."""
+    labels = Labels.read(Path(path))
+    _check(path, labels.episodes, recordings)
+    return labels
+
+
+def _check(path: str | Path, episodes: Iterable[EpisodeLabels], recordings: Iterable[Recording]) -> None:
+    waiting = {episode.episode: episode for episode in episodes}
+    for recording in recordings if waiting else ():
+        if (labels := waiting.pop(recording.episode.index, None)) is None:
+            continue
+        if labels.content not in (None, recording.digest):
+            raise CraftError(
+                f"{path} describes another recording as episode {labels.episode}: the dataset differs or has changed. "
+                "Run `craft segment` with a new --out."
+            )
+        if labels.segments and labels.segments[-1].end != recording.episode.length:
+            raise CraftError(
+                f"In {path}, episode {labels.episode} ends at frame {labels.segments[-1].end}. "
+                f"It has {recording.episode.length} frames, so end its last segment there."
+            )
+    if waiting:
+        raise CraftError(f"{path} labels episode {next(iter(waiting))}, which the dataset lacks. Remove that entry.")
+
+
+def _digest(labels: EpisodeLabels) -> str:
+    return hashlib.sha256(repr((labels.segments, labels.needs_review)).encode()).hexdigest()[:8]
+
+
+def _corrected(path: Path, dataset: Dataset) -> dict[int, EpisodeLabels]:
+    if not path.exists():
+        return {}
+    kept = [e for e in Labels.read(path).episodes if e.source == "person" or e.proposed != _digest(e)]
+    _check(path, kept, dataset.recordings())
+    return {episode.episode: episode for episode in kept}
+
+
+def _from_subtasks(recording: Recording, task: Task) -> list[Segment]:
+    """Use the dataset's subtask marks where they can be matched to the skills."""
+    marks = [(start, parse(text).skills[-1:]) for start, text in dict(recording.subtasks).items()]
+    if not task and all(skills for _, skills in marks):
+        task = tuple(skills[0] for _, skills in marks)
+    if not marks or not task:
+        return []
+    starts = [start for start, _ in marks[1:]]
+    if len(marks) != len(task):  # Finer marks: a skill starts at the first one that names its operation.
+        later = iter(marks[1:])
+        found = [next((at for at, named in later if named and named[0].operation == op), None) for op, _ in task[1:]]
+        starts = [start for start in found if start is not None]
+    return segments(task, starts, recording.episode.length) if len(starts) == len(task) - 1 else []

@@ -1,0 +1,1 @@
+"""A simulated Franka Panda: scenes, benchmarks, cameras and scripted demonstrations."""

@@ -1,0 +1,69 @@
+"""A benchmark as a Gymnasium environment."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from lerobot_craft.errors import choose
+from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.sim.render import CAMERAS, render, view
+from lerobot_craft.sim.world import ACTION_NAMES, FPS, STATE_NAMES
+
+
+class TabletopEnv(gymnasium.Env):
+    """`reset(seed=n)` chooses the scene, and the n-th of the combinations that `combination` names."""
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": FPS}
+
+    def __init__(
+        self,
+        benchmark: str = "pick-place",
+        combination: str = "all",
+        split: str = "test",
+        image_size: int = 64,
+        render_mode: str = "rgb_array",
+    ) -> None:
+        self.benchmark = chosen = get_benchmark(benchmark)
+        self.split, self.image_size, self.render_mode = split, image_size, render_mode
+        groups = {
+            "all": chosen.combinations,
+            "demonstrated": list(chosen.demonstrated),
+            "undemonstrated": [c for c in chosen.combinations if c not in chosen.demonstrated],
+            **{",".join(c): [c] for c in chosen.combinations},
+        }
+        self._combinations = choose("combination", ",".join(part.strip() for part in combination.split(",")), groups)
+        self._max_episode_steps = chosen.max_steps
+        pixels = {camera: spaces.Box(0, 255, (image_size, image_size, 3), np.uint8) for camera in CAMERAS}
+        state = spaces.Box(-np.inf, np.inf, (len(STATE_NAMES),), np.float32)
+        self.observation_space = spaces.Dict({"pixels": spaces.Dict(dict(pixels)), "agent_pos": state})
+        self.action_space = spaces.Box(-1, 1, (len(ACTION_NAMES),), np.float32)
+        self._start(0)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        super().reset(seed=seed)
+        self._start(int(self.np_random.integers(2**31)) if seed is None else seed)
+        return self.observe(), {"is_success": False}
+
+    def step(self, action: np.ndarray) -> tuple[dict[str, Any], float, bool, bool, dict[str, Any]]:
+        self.world.step(action)
+        self._steps += 1
+        success = self.combination in self.benchmark.achieved(self.world)
+        return self.observe(), float(success), success, self._steps >= self._max_episode_steps, {"is_success": success}
+
+    def observe(self) -> dict[str, Any]:
+        pixels = {camera: render(self.world, camera, self.image_size) for camera in CAMERAS}
+        return {"pixels": pixels, "agent_pos": self.world.state()}
+
+    def render(self) -> Any:
+        return view(self.world)
+
+    def _start(self, seed: int) -> None:
+        self.world = self.benchmark.scene(self.split, seed, 0)
+        self.combination = self._combinations[seed % len(self._combinations)]
+        self.task = self.benchmark.name
+        self.task_description = self.benchmark.instruction(self.combination)
+        self._steps = 0

@@ -1,0 +1,157 @@
+"""Cameras without OpenGL: a small rasteriser over MuJoCo's meshes and poses.
+
+One renderer on every machine means that a policy sees the same pixels wherever it is trained or run.
+"""
+
+from functools import cache
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+from numba import njit
+
+from lerobot_craft.sim.scene import DRAWN_GROUP
+from lerobot_craft.sim.world import World
+
+CAMERAS = ("image", "image2")
+"""LeRobot's names for LIBERO's outside and wrist cameras."""
+
+RENDERER_VERSION = 1
+"""Recorded with datasets and results. Raise it when the pixels change."""
+
+VIEW_SIZE = 320
+_LIGHT = np.array([0.36, 0.17, 0.917])
+_BACKGROUND = (40, 44, 52)
+
+
+class _Meshes(NamedTuple):
+    geoms: np.ndarray  # (geom,) MuJoCo ids.
+    ends: np.ndarray  # (geom,) where each geom's triangles end.
+    corners: np.ndarray  # (triangle, 3, xyz) in the geom's frame, anticlockwise from outside.
+    normals: np.ndarray  # (triangle, xyz)
+    colours: np.ndarray  # (geom, rgb) from 0 to 255.
+
+
+@cache
+def _meshes(model: mujoco.MjModel) -> _Meshes:
+    geoms = np.flatnonzero(model.geom_group == DRAWN_GROUP)
+    parts = []
+    for mesh in model.geom_dataid[geoms]:
+        faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+        parts.append(model.mesh_vert[model.mesh_vertadr[mesh] + faces])
+    corners = np.concatenate(parts, dtype=np.float64)
+    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-20)
+    return _Meshes(geoms, np.cumsum([len(p) for p in parts]), corners, normals, model.geom_rgba[geoms, :3] * 255.0)
+
+
+def render(world: World, camera: str, size: int) -> np.ndarray:
+    """(size, size, 3) uint8. Upright and mirrored left to right, like the LIBERO images that LeRobot serves."""
+    model, data = world.model, world.data
+    index = model.camera(camera).id
+    focal_px = size / np.tan(np.radians(model.cam_fovy[index]) / 2)  # At twice the size: four samples a pixel.
+    # From the world to (column * depth, row * depth, depth). A MuJoCo camera looks along its -z, with y up.
+    centre_px = size - 0.5
+    intrinsics = np.array([[-focal_px, 0, -centre_px], [0, -focal_px, -centre_px], [0, 0, -1]])
+    projection = intrinsics @ data.cam_xmat[index].reshape(3, 3).T
+    samples = _rasterise(*_meshes(model), data.geom_xpos, data.geom_xmat, data.cam_xpos[index], projection, 2 * size)
+    return _average(samples)
+
+
+def view(world: World) -> np.ndarray:
+    """The scene for a person to watch: closer, larger and not mirrored."""
+    return np.ascontiguousarray(render(world, "viewer", VIEW_SIZE)[:, ::-1])
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _rasterise(
+    geoms: np.ndarray,
+    ends: np.ndarray,
+    corners: np.ndarray,
+    normals: np.ndarray,
+    colours: np.ndarray,
+    positions: np.ndarray,
+    rotations: np.ndarray,
+    eye: np.ndarray,
+    projection: np.ndarray,
+    size: int,
+) -> np.ndarray:
+    """Flat-shaded triangles, as one packed colour a sample."""
+    image = np.full((size, size), _BACKGROUND[0] << 16 | _BACKGROUND[1] << 8 | _BACKGROUND[2], np.int32)
+    nearness = np.zeros((size, size), np.float32)
+    matrix, shift, light = np.empty((3, 3)), np.empty(3), np.empty(3)
+    points, edges = np.empty((3, 3)), np.empty((3, 3))
+    for g in range(len(geoms)):
+        rotation, position = rotations[geoms[g]], positions[geoms[g]]
+        matrix[:], shift[:], light[:] = 0, 0, 0
+        for i in range(3):
+            for k in range(3):
+                shift[i] += projection[i, k] * (position[k] - eye[k])
+                light[i] += rotation[3 * k + i] * _LIGHT[k]
+                for j in range(3):
+                    matrix[i, j] += projection[i, k] * rotation[3 * k + j]
+        for t in range(ends[g - 1] if g else 0, ends[g]):
+            for v in range(3):
+                x, y, z = corners[t, v, 0], corners[t, v, 1], corners[t, v, 2]
+                for i in range(3):
+                    points[v, i] = matrix[i, 0] * x + matrix[i, 1] * y + matrix[i, 2] * z + shift[i]
+            facing = normals[t, 0] * light[0] + normals[t, 1] * light[1] + normals[t, 2] * light[2]
+            shade = 0.7 + 0.3 * facing
+            colour = int(colours[g, 0] * shade) << 16 | int(colours[g, 1] * shade) << 8 | int(colours[g, 2] * shade)
+            _fill(image, nearness, points, edges, colour)
+    return image
+
+
+@njit(cache=True, error_model="numpy", inline="always")
+def _fill(image: np.ndarray, nearness: np.ndarray, points: np.ndarray, edges: np.ndarray, colour: int) -> None:
+    """Draw one triangle. In homogeneous coordinates a triangle that passes behind the camera needs no clipping.
+
+    Each row of `edges` is linear in (column, row, 1) and positive inside; together they sum to `volume / depth`.
+    """
+    for v in range(3):
+        a, b = (v + 1) % 3, (v + 2) % 3
+        for i in range(3):
+            j, k = (i + 1) % 3, (i + 2) % 3
+            edges[v, i] = points[a, j] * points[b, k] - points[a, k] * points[b, j]
+    volume = edges[0, 0] * points[0, 0] + edges[0, 1] * points[0, 1] + edges[0, 2] * points[0, 2]
+    if volume <= 1e-12 or max(points[0, 2], points[1, 2], points[2, 2]) <= 0:
+        return  # Seen from the back, or wholly behind the camera.
+    last = len(image) - 1.0
+    top, bottom = 0.0, last
+    if min(points[0, 2], points[1, 2], points[2, 2]) > 0:
+        rows = (points[0, 1] / points[0, 2], points[1, 1] / points[1, 2], points[2, 1] / points[2, 2])
+        top, bottom = min(max(top, min(rows)), last + 1), max(min(bottom, max(rows)), -1.0)
+    slope = np.float32((edges[0, 0] + edges[1, 0] + edges[2, 0]) / volume)
+    for row in range(int(np.ceil(top)), int(np.floor(bottom)) + 1):
+        left, right, total = 0.0, last, 0.0
+        for v in range(3):
+            value = edges[v, 1] * row + edges[v, 2]
+            total += value
+            if edges[v, 0] > 0:
+                left = max(left, -value / edges[v, 0])
+            elif edges[v, 0] < 0:
+                right = min(right, -value / edges[v, 0])
+            elif value < 0:
+                right = -1.0
+        if left > right:
+            continue
+        start = np.float32(total / volume)
+        for column in range(np.uint32(np.ceil(left)), np.uint32(right + 1)):
+            near = start + slope * np.float32(column)
+            if near > nearness[row, column]:
+                nearness[row, column] = near
+                image[row, column] = colour
+
+
+@njit(cache=True, nogil=True)
+def _average(samples: np.ndarray) -> np.ndarray:
+    size = len(samples) // 2
+    image = np.empty((size, size, 3), np.uint8)
+    for row in range(size):
+        for column in range(size):
+            a, b = samples[2 * row, 2 * column], samples[2 * row, 2 * column + 1]
+            c, d = samples[2 * row + 1, 2 * column], samples[2 * row + 1, 2 * column + 1]
+            for channel in range(3):
+                s = 16 - 8 * channel
+                image[row, column, channel] = ((a >> s & 255) + (b >> s & 255) + (c >> s & 255) + (d >> s & 255)) >> 2
+    return image

@@ -1,0 +1,122 @@
+"""One running scene, with LIBERO's conventions for state, action and rate."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import mujoco
+import numpy as np
+
+from lerobot_craft.sim.scene import TABLE_Z_M, Prop, build_model
+
+FPS = 20
+STATE_NAMES = ("x", "y", "z", "axis_angle_x", "axis_angle_y", "axis_angle_z", "left_finger", "right_finger")
+ACTION_NAMES = ("delta_x", "delta_y", "delta_z", "delta_roll", "delta_pitch", "delta_yaw", "gripper")
+OPEN, CLOSE = -1.0, 1.0
+
+_HOME_RAD = np.array([0, -0.161037, 0, -2.444597, 0, 2.226752, np.pi / 4])
+_HOME_NOISE_RAD = 0.02
+_ACTION_SCALE = np.array([0.05] * 3 + [0.5] * 3)  # Metres and radians that an action of 1 asks for.
+_FINGER_OPEN_M = 0.04
+_HAND = ("hand", "left finger", "right finger")
+_DAMPING = 1e-4 * np.eye(6)
+
+type Layout = Mapping[str, tuple[float, float]]
+"""Where each prop stands: x and y in the world frame, in metres."""
+
+
+class World:
+    """The arm and the props. Policies get `state()` and rendered cameras; the rest is for scripts and scoring."""
+
+    def __init__(self, props: tuple[Prop, ...], layout: Layout, rng: np.random.Generator) -> None:
+        self.props = {prop.name: prop for prop in props}
+        self.model = model = build_model(props)
+        self.data = data = mujoco.MjData(model)
+        self._site = model.site("grip").id
+        self._names = [model.body(i).name for i in range(model.nbody)]
+        self._bodies = {name: i for i, name in enumerate(self._names)}
+        self._jacobian = np.zeros((6, model.nv))
+        data.qpos[:7] = _HOME_RAD + rng.normal(0, _HOME_NOISE_RAD, 7)
+        data.qpos[7:9] = _FINGER_OPEN_M
+        for name, prop in self.props.items():
+            self.put(name, (*layout[name], TABLE_Z_M + prop.height_m / 2))
+        self._goal_quat = self._hand_quat()
+
+    def put(self, name: str, position_m: tuple[float, float, float] | np.ndarray) -> None:
+        body = self.model.body(name)
+        if self.props[name].loose:
+            start = self.model.jnt_qposadr[body.jntadr[0]]
+            self.data.qpos[start : start + 3] = position_m
+        else:
+            self.data.mocap_pos[body.mocapid[0]] = position_m
+        self._update_poses()
+
+    def step(self, action: np.ndarray) -> None:
+        """Advance 50 ms. `action` is a world-frame pose delta and a gripper command, each clipped to [-1, 1]."""
+        model, data = self.model, self.data
+        if np.shape(action) != (len(ACTION_NAMES),) or not np.isfinite(action).all():
+            raise ValueError(f"An action is {len(ACTION_NAMES)} finite numbers; got {action!r}.")
+        twist = np.clip(action[:6], -1, 1) * _ACTION_SCALE
+        quat, turn = self._hand_quat(), np.empty(4)
+        angle = np.linalg.norm(twist[3:])
+        if angle > 1e-6:  # As in LIBERO, no rotation means "keep the last goal", so the hand does not drift.
+            mujoco.mju_axisAngle2Quat(turn, twist[3:] / angle, angle)
+            mujoco.mju_mulQuat(self._goal_quat, turn, quat)
+        mujoco.mju_mulQuat(turn, self._goal_quat, quat * (1, -1, -1, -1))
+        mujoco.mju_quat2Vel(twist[3:], turn, 1.0)
+
+        mujoco.mj_jacSite(model, data, self._jacobian[:3], self._jacobian[3:], self._site)
+        arm = self._jacobian[:, :7]
+        data.ctrl[:7] = data.qpos[:7] + arm.T @ np.linalg.solve(arm @ arm.T + _DAMPING, twist)
+        data.ctrl[7:] = 0.0 if action[6] > 0 else _FINGER_OPEN_M
+        mujoco.mj_step(model, data, round(1 / FPS / model.opt.timestep))
+        self._update_poses()
+
+    def state(self) -> np.ndarray:
+        """Grip position, hand orientation as axis-angle, and the two fingers (the second counts negative)."""
+        quat = self._hand_quat()
+        quat *= np.copysign(1, quat[1])  # Pointing down is half a turn about x: keep it near +pi, never -pi.
+        axis_angle = quat[1:] / np.linalg.norm(quat[1:]) * 2 * np.arccos(np.clip(quat[0], -1, 1))
+        return np.concatenate([self.grip_m, axis_angle, self.data.qpos[7:9] * (1, -1)], dtype=np.float32)
+
+    @property
+    def grip_m(self) -> np.ndarray:
+        return self.data.site_xpos[self._site].copy()
+
+    def position_m(self, name: str) -> np.ndarray:
+        return self.data.xpos[self._bodies[name]].copy()
+
+    def lifted(self) -> list[str]:
+        """The props between both fingers, and higher than anything that they could have been pushed onto."""
+        touching = self._touching()
+        return [
+            name
+            for name in touching["left finger"] & touching["right finger"] & self.props.keys()
+            if self.position_m(name)[2] > TABLE_Z_M + self.props[name].height_m / 2 + 0.02
+        ]
+
+    def stacked(self, tolerance_m: float) -> list[tuple[str, str]]:
+        """Pairs of props where the first lies on the second, near its centre, touched by no part of the hand."""
+        touching, pairs = self._touching(), []
+        for name, prop in self.props.items():
+            if prop.loose and touching[name].isdisjoint(_HAND):
+                for support in sorted(touching[name] & self.props.keys()):
+                    x, y, z = self.position_m(name) - self.position_m(support)
+                    if z > prop.height_m / 2 and np.hypot(x, y) <= tolerance_m:
+                        pairs.append((name, support))
+        return pairs
+
+    def _touching(self) -> defaultdict[str, set[str]]:
+        touching = defaultdict(set)
+        for a, b in self.model.geom_bodyid[self.data.contact.geom].tolist():
+            touching[self._names[a]].add(self._names[b])
+            touching[self._names[b]].add(self._names[a])
+        return touching
+
+    def _hand_quat(self) -> np.ndarray:
+        return self.data.xquat[self._bodies["hand"]].copy()
+
+    def _update_poses(self) -> None:
+        """`mj_step` leaves poses one physics step behind the joints."""
+        mujoco.mj_kinematics(self.model, self.data)
+        mujoco.mj_comPos(self.model, self.data)
+        mujoco.mj_camlight(self.model, self.data)

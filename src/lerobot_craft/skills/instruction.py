@@ -1,0 +1,57 @@
+"""An instruction, the skills that it names, and the same words around other entities."""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+class Skill(NamedTuple):
+    operation: str
+    entity: str
+
+
+type Task = tuple[Skill, ...]
+"""Skills in execution order. Paraphrases are different instructions for one task."""
+
+type Span = tuple[int, int]
+
+
+def tidy(text: str) -> str:
+    """Lower case, single spaces, and no punctuation at either end."""
+    return " ".join(unicodedata.normalize("NFC", text).lower().split()).strip(" .,;:!?。！")
+
+
+def describe(task: Task) -> str:
+    return " → ".join(f"{operation} {entity}" for operation, entity in task)
+
+
+def find(phrase: str, text: str) -> list[Span]:
+    """Where `text` holds `phrase`, whatever its case and spacing. Scripts with spaces match whole words only."""
+    pattern = r"\s+".join(map(re.escape, phrase.split()))
+    spaced = "0-9A-Za-zÀ-ӿ"
+    return [m.span() for m in re.finditer(rf"(?<![{spaced}]){pattern}(?![{spaced}])", text, re.IGNORECASE)]
+
+
+@dataclass(frozen=True)
+class Instruction:
+    text: str
+    skills: Task = ()
+    """Empty if the text could not be split; `doubt` then says why."""
+    mentions: Mapping[str, tuple[Span, ...]] = field(default_factory=dict, compare=False)
+    """Where the text names each entity. A pronoun is no mention: it follows what it refers to."""
+    doubt: str = ""
+
+    def reworded(self, task: Task) -> str:
+        """This text, with each entity replaced by the one that `task` has in its place."""
+        edits = {
+            span: new.entity
+            for old, new in zip(self.skills, task, strict=True)
+            if old != new
+            for span in self.mentions[old.entity]
+        }
+        text = self.text
+        for (start, end), entity in sorted(edits.items(), reverse=True):
+            text = text[:start] + entity + text[end:]
+        return text

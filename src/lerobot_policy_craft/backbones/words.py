@@ -1,0 +1,28 @@
+"""A word tokenizer built from a dataset's own instructions, for models that start with no download."""
+
+from collections.abc import Iterable, Sequence
+
+import torch
+from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
+from torch import Tensor
+
+_WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}]|[^\W\p{Han}\p{Hiragana}\p{Katakana}]+"  # Unspaced scripts: one by one.
+
+
+def word_tokenizer(texts: Iterable[str], special: Sequence[str] = ()) -> Tokenizer:
+    """Case and punctuation are ignored, and so is any word that `texts` lack. Id 0 is padding."""
+    normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
+    splitter = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
+    words = sorted({word for text in texts for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(text))})
+    ids = {word: number for number, word in enumerate(["<pad>", *special, *words])}
+    tokenizer = Tokenizer(models.WordLevel(ids, unk_token="<pad>"))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
+    tokenizer.add_special_tokens(list(special))
+    return tokenizer
+
+
+def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
+    """(row, token) ids padded on the right with 0, and a mask that is True for real tokens."""
+    length = max(1, *map(len, rows))
+    ids = torch.tensor([[*row, *[0] * (length - len(row))] for row in rows], device=device)
+    return ids, torch.arange(length, device=device) < torch.tensor([[len(row)] for row in rows], device=device)

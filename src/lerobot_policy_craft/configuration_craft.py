@@ -1,0 +1,82 @@
+"""The configuration that LeRobot stores with a CRAFT policy."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from lerobot.configs import NormalizationMode, PreTrainedConfig
+from lerobot.optim import AdamWConfig
+from lerobot.policies.rtc.configuration_rtc import RTCConfig
+
+from lerobot_craft.errors import CraftError
+from lerobot_policy_craft.backbones.seam import Spec
+
+FORMAT_VERSION = 1
+
+
+@PreTrainedConfig.register_subclass("craft")
+@dataclass
+class CraftConfig(PreTrainedConfig):
+    format_version: int = FORMAT_VERSION
+    backbone: str = "nano"
+    method: str = "craft-plus"
+    adapt: str = "full"
+    architecture: dict[str, Any] = field(default_factory=dict)
+    skill_queries: int = 2
+    state_queries: int = 2
+    chunk_size: int = 10
+    n_action_steps: int = 5
+    action_feature_names: list[str] | None = None
+    camera_slots: dict[str, str] = field(default_factory=dict)
+    """Each camera in the order that the model reads them, with the base model's name for that place."""
+    instructions: list[str] = field(default_factory=list)
+    """Those that it was trained on, and their skills, to warn when it is asked for something else."""
+    skills: list[list[str]] = field(default_factory=list)
+    normalization_mapping: dict[str, NormalizationMode] = field(default_factory=dict)
+    rtc_config: RTCConfig | None = None
+    push_to_hub: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.format_version != FORMAT_VERSION:
+            raise CraftError(f"This policy is in format {self.format_version}. Upgrade CRAFT to load it.")
+        if not 0 < self.n_action_steps <= self.chunk_size:
+            raise CraftError(
+                f"A policy executes from 1 to all {self.chunk_size} steps of a chunk, not {self.n_action_steps}."
+            )
+
+    @property
+    def spec(self) -> Spec:
+        self.validate_features()
+        state, action = self.robot_state_feature, self.action_feature
+        assert action is not None
+        return Spec(
+            cameras=len(self.image_features),
+            state_dim=state.shape[0] if state else 0,
+            action_dim=action.shape[0],
+            chunk_size=self.chunk_size,
+            skill_queries=self.skill_queries,
+            state_queries=self.state_queries,
+            architecture=self.architecture,
+        )
+
+    def validate_features(self) -> None:
+        if not (self.architecture and self.image_features and self.action_feature):
+            raise CraftError("Make a CRAFT policy with `craft train`, then give LeRobot --policy.path=RUN/policy.")
+
+    def get_optimizer_preset(self) -> AdamWConfig:
+        return AdamWConfig(lr=2.5e-5, grad_clip_norm=1.0)
+
+    def get_scheduler_preset(self) -> None:
+        return None
+
+    @property
+    def observation_delta_indices(self) -> None:
+        return None
+
+    @property
+    def action_delta_indices(self) -> list[int]:
+        return list(range(self.chunk_size))
+
+    @property
+    def reward_delta_indices(self) -> None:
+        return None

@@ -1,0 +1,1 @@
+"""Measuring a trained policy: rollouts in simulation, and a probe that needs none."""

@@ -1,0 +1,104 @@
+"""`craft eval`: success on every combination of a benchmark."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import mujoco
+
+from lerobot_craft.data.video import FOR_BROWSERS, video_writer
+from lerobot_craft.files import atomic
+from lerobot_craft.progress import progress
+from lerobot_craft.results import OUTCOMES, Cell, Evaluation, Rate, Video
+from lerobot_craft.runs import RUN_FILE, evaluation_file
+from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.sim.render import RENDERER_VERSION, VIEW_SIZE, view
+from lerobot_craft.sim.world import FPS
+from lerobot_policy_craft.actor import Actor
+from lerobot_policy_craft.evaluation.rollouts import Rollout, image_size, roll_out, schedule
+
+_VIDEO_STEPS = 160
+
+
+def evaluate(
+    run: str | Path,
+    benchmark: str = "pick-place",
+    *,
+    trials: int = 50,
+    seeds: Sequence[int] = (0,),
+    split: str = "test",
+) -> Evaluation:
+    """Roll out each combination in the same `trials` scenes for each seed. A run keeps the result, with videos."""
+    chosen, run = get_benchmark(benchmark), Path(run)
+    rollouts = schedule(chosen, split, trials, seeds)
+    actor = Actor.load(run)
+    with progress(f"Rolling out {run.name}", len(rollouts)) as update:
+        roll_out(actor, rollouts, update)
+    evaluation = summarise(actor, rollouts)
+    if (run / RUN_FILE).is_file():
+        path = evaluation_file(run, benchmark, split, trials, seeds)
+        evaluation.videos = [
+            _film(r, path.with_name(f"{path.stem}_{n}.mp4")) for n, r in enumerate(_showcase(rollouts))
+        ]
+        evaluation.write(path)
+    return evaluation
+
+
+def summarise(actor: Actor, rollouts: Sequence[Rollout]) -> Evaluation:
+    benchmark = rollouts[0].benchmark
+    new = [r for r in rollouts if r.combination not in benchmark.demonstrated]
+    telling = new or rollouts
+    cells = [
+        Cell(
+            successes=sum(r.success for r in rollouts if r.combination == combination),
+            trials=len(rollouts) // len(benchmark.combinations),
+            entities=combination,
+            instruction=benchmark.instruction(combination),
+            demonstrated=combination in benchmark.demonstrated,
+        )
+        for combination in benchmark.combinations
+    ]
+    return Evaluation(
+        demonstrated=Rate.of(r.success for r in rollouts if r.combination in benchmark.demonstrated),
+        undemonstrated=Rate.of(r.success for r in new),
+        right_first_entity=Rate.of(r.first_lifted == r.combination[0] for r in telling),
+        outcomes={outcome: sum(r.outcome == outcome for r in telling) for outcome in OUTCOMES},
+        combinations=cells,
+        benchmark=benchmark.name,
+        operations=list(benchmark.entities),
+        split=rollouts[0].split,
+        trials=rollouts[-1].scene + 1,
+        seeds=list(dict.fromkeys(r.seed for r in rollouts)),
+        max_steps=benchmark.max_steps,
+        image_size=image_size(actor.policy.config),
+        mujoco=mujoco.__version__,
+        renderer=RENDERER_VERSION,
+        method=getattr(actor.policy.config, "method", actor.policy.name),
+    )
+
+
+def _showcase(rollouts: Sequence[Rollout]) -> list[Rollout]:
+    """Three new combinations and a demonstrated one in the first scene: chosen by place, never by how they went."""
+    benchmark = rollouts[0].benchmark
+    first = rollouts[: len(benchmark.combinations)]
+    new = [r for r in first if r.combination not in benchmark.demonstrated]
+    old = [r for r in first if r.combination in benchmark.demonstrated]
+    return (new[1 :: max(len(new) // 3, 1)][:3] + old)[:4]
+
+
+def _film(rollout: Rollout, path: Path) -> Video:
+    """Replay the first eight seconds or so, at every second step."""
+    world = rollout.start()
+    with atomic(path) as scratch, video_writer(scratch, FPS // 2, VIEW_SIZE, VIEW_SIZE, FOR_BROWSERS) as write:
+        actions = rollout.actions[: None if rollout.success else _VIDEO_STEPS * rollout.benchmark.max_steps // 300]
+        for step, action in enumerate(actions):
+            if step % 2 == 0:
+                write(view(world))
+            world.step(action)
+        write(view(world))
+    return Video(
+        instruction=rollout.benchmark.instruction(rollout.combination),
+        demonstrated=rollout.combination in rollout.benchmark.demonstrated,
+        outcome=rollout.outcome,
+        achieved=rollout.first_achieved,
+        file=path.name,
+    )

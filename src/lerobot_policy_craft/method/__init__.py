@@ -1,0 +1,1 @@
+"""CRAFT's losses, as functions of tensors and of any backbone."""

@@ -1,0 +1,148 @@
+"""A backbone under LeRobot's policy contract."""
+
+import logging
+from collections import deque
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from huggingface_hub import hf_hub_download
+from lerobot.policies.pretrained import PreTrainedPolicy
+from lerobot.policies.rtc.modeling_rtc import RTCProcessor
+from lerobot.utils.constants import ACTION, OBS_STATE
+from tokenizers import Tokenizer
+from torch import Tensor, nn
+
+from lerobot_craft.errors import CraftError
+from lerobot_craft.skills.instruction import describe, find
+from lerobot_craft.skills.parse import parse
+from lerobot_policy_craft.backbones import backbone_class
+from lerobot_policy_craft.backbones.seam import Observation, Source
+from lerobot_policy_craft.configuration_craft import CraftConfig
+from lerobot_policy_craft.method.losses import Batch, losses
+
+logger = logging.getLogger(__name__)
+_TOKENIZER_FILE = "tokenizer.json"
+
+
+def _tokenizer(config: CraftConfig) -> Tokenizer:
+    saved = str(config.pretrained_path)
+    if Path(saved).is_dir():
+        return Tokenizer.from_buffer(Path(saved, _TOKENIZER_FILE).read_bytes())
+    return Tokenizer.from_file(hf_hub_download(saved, _TOKENIZER_FILE, revision=config.pretrained_revision))
+
+
+class CraftPolicy(PreTrainedPolicy):
+    config_class = CraftConfig
+    name = "craft"
+    config: CraftConfig
+
+    def __init__(self, config: CraftConfig, source: Source | None = None, **_: Any) -> None:
+        """Starts from `source`. Without one, this is the shell into which LeRobot loads a saved policy."""
+        super().__init__(config)
+        self.backbone = backbone_class(config.backbone)(config.spec, source.tokenizer if source else _tokenizer(config))
+        if source and source.base:
+            self.backbone.load_base(source.base)
+        self.backbone.adapt(config.adapt)
+        self._checked = set(config.instructions)
+        self.init_rtc_processor()
+        self.reset()
+
+    def _save_pretrained(self, save_directory: Path) -> None:
+        super()._save_pretrained(save_directory)
+        self.backbone.tokenizer.save(str(save_directory / _TOKENIZER_FILE))
+
+    def supports_rtc(self) -> bool:
+        return True
+
+    def init_rtc_processor(self) -> None:
+        """LeRobot calls this after it sets `config.rtc_config`."""
+        self.rtc_processor = RTCProcessor(self.config.rtc_config) if self.config.rtc_config else None
+
+    @classmethod
+    def from_pretrained(cls, pretrained_name_or_path: Any, *, strict: bool = True, **kwargs: Any) -> Self:
+        """Strict, where LeRobot's default would leave a missing tensor random."""
+        return super().from_pretrained(pretrained_name_or_path, strict=strict, **kwargs)
+
+    def get_optim_params(self) -> Iterator[nn.Parameter]:
+        return (parameter for parameter in self.parameters() if parameter.requires_grad)
+
+    def reset(self) -> None:
+        self._action_queue: deque[Tensor] = deque()
+        self._queued_for: list[str] = []
+
+    def forward(self, batch: dict[str, Any]) -> tuple[Tensor, dict[str, float]]:
+        """The flow-matching loss alone. CRAFT's other terms need the batches that `craft train` builds."""
+        actions = batch[ACTION]
+        valid = ~batch.get("action_is_pad", torch.zeros_like(actions[..., 0], dtype=torch.bool))
+        time = self.backbone.flow_time(torch.rand(len(actions), device=actions.device))
+        instructions = [[text] for text in batch["task"]]
+        flow = Batch(self._observation(batch), instructions, actions, valid, valid, self.noise(len(actions)), time)
+        loss = losses(self.backbone, flow)["flow"]
+        return loss, {"flow": loss.item()}
+
+    def noise(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        shape = (count, self.config.chunk_size, self.backbone.action_width)
+        return torch.randn(shape, generator=generator).to(next(self.parameters()).device)
+
+    @torch.no_grad()
+    def predict_action_chunk(
+        self,
+        batch: dict[str, Any],
+        noise: Tensor | None = None,
+        inference_delay: int | None = None,
+        prev_chunk_left_over: Tensor | None = None,
+        execution_horizon: int | None = None,
+        **_: Any,
+    ) -> Tensor:
+        instructions = self._instructions(batch)
+        noise = self.noise(len(instructions)) if noise is None else noise.to(self.config.device)
+        device = noise.device
+        fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if fast else nullcontext():
+            return self.backbone.sample(
+                self._observation(batch),
+                instructions,
+                noise,
+                rtc_processor=self.rtc_processor,
+                rtc_enabled=bool(self.config.rtc_config and self.config.rtc_config.enabled),
+                inference_delay=inference_delay,
+                prev_chunk_left_over=prev_chunk_left_over,
+                execution_horizon=execution_horizon,
+            )
+
+    @torch.no_grad()
+    def select_action(self, batch: dict[str, Any], noise: Tensor | None = None, **_: Any) -> Tensor:
+        instructions = self._instructions(batch)
+        if not self._action_queue or instructions != self._queued_for:
+            chunk = self.predict_action_chunk(batch, noise)
+            self._action_queue = deque(chunk[:, : self.config.n_action_steps].unbind(dim=1))
+            self._queued_for = instructions
+        return self._action_queue.popleft()
+
+    def _instructions(self, batch: dict[str, Any]) -> list[str]:
+        task = batch.get("task")
+        texts = [task] if isinstance(task, str) else list(task or [])
+        if not texts or not all(text and text.strip() for text in texts):
+            raise CraftError("This policy needs an instruction. Give one as the task, such as --task='pick the cube'.")
+        for text in set(texts) - self._checked:
+            self._checked.add(text)
+            self._warn_if_unknown(text)
+        return texts
+
+    def _warn_if_unknown(self, text: str) -> None:
+        entities = {entity for _, entity in self.config.skills}
+        if skills := parse(text, entities).skills:
+            if unknown := [skill for skill in skills if list(skill) not in self.config.skills]:
+                logger.warning("%r names a skill that was never demonstrated: %s.", text, describe(tuple(unknown)))
+        elif not any(find(entity, text) for entity in entities):
+            logger.warning("%r names nothing that was demonstrated.", text)
+
+    def _observation(self, batch: dict[str, Any]) -> Observation:
+        if missing := [key for key in self.config.input_features or {} if key not in batch]:
+            raise CraftError(f"The observation lacks {', '.join(missing)}. Supply it, or map a name with --rename_map.")
+        images = [batch[key] for key in self.config.image_features]
+        state = batch[OBS_STATE] if self.config.robot_state_feature else images[0].new_zeros(len(images[0]), 0)
+        return Observation(images, state)

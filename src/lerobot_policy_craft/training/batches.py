@@ -1,0 +1,47 @@
+"""From a draw of frame numbers to the tensors of a batch."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from lerobot_policy_craft.backbones.seam import Backbone, Observation
+from lerobot_policy_craft.method.blend import blend
+from lerobot_policy_craft.method.losses import Batch
+from lerobot_policy_craft.training.frames import Frames
+from lerobot_policy_craft.training.sampler import Draw
+
+
+@dataclass(frozen=True)
+class Batches:
+    frames: Frames
+    state: Tensor
+    """(frame, state), normalised like `actions`."""
+    actions: Tensor
+    backbone: Backbone
+    device: torch.device
+
+    def assemble(self, draw: Draw, generator: torch.Generator) -> Batch:
+        count, blends, chunk = len(draw.rows), len(draw.blended_with), self.backbone.spec.chunk_size
+        numbers = [row.frame for row in draw.rows]
+        images = []
+        for pixels in self.frames[numbers + draw.blended_with]:
+            if blends:
+                pixels[count - blends : count] = blend(pixels[count:], pixels[count - blends : count], generator)
+            images.append(pixels[:count].to(self.device).permute(0, 3, 1, 2).float().div_(255))
+        bounds = torch.tensor([(row.frame, row.stretch.frames.stop, row.stretch.episode_end) for row in draw.rows])
+        first, stretch_end, episode_end = bounds.split(1, dim=1)
+        window = first + torch.arange(chunk)
+        return Batch(
+            observation=Observation(images, self.state[first[:, 0]].to(self.device)),
+            instructions=[row.instructions for row in draw.rows],
+            actions=self.actions[window.minimum(episode_end - 1)].to(self.device),
+            valid=(window < episode_end).to(self.device),
+            within=(window < stretch_end).to(self.device),
+            noise=torch.randn(count, chunk, self.backbone.action_width, generator=generator).to(self.device),
+            time=self.backbone.flow_time(torch.rand(count, generator=generator)).to(self.device),
+            comparisons=draw.comparisons,
+            changing=draw.changing,
+            preserving=draw.preserving,
+            blends=blends,
+        )

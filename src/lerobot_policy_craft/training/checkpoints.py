@@ -1,0 +1,68 @@
+"""A run's files while it trains. Each appears whole or not at all, and the one before stays until it has."""
+
+import pickle
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+
+from lerobot_craft.errors import CraftError
+from lerobot_craft.files import atomic
+from lerobot_craft.runs import CHECKPOINTS, HISTORY_FILE, POLICY, History
+from lerobot_policy_craft.actor import Actor
+from lerobot_policy_craft.training.optimiser import Optimiser
+
+
+class Checkpoints:
+    def __init__(self, run: Path) -> None:
+        self._run, self._folder = run, run / CHECKPOINTS
+        self._state = self._folder / "state.pt"
+
+    def history(self) -> History | None:
+        """That of the last checkpoint, if there is one."""
+        return History.model_validate_json(self._load()["history"]) if self._state.exists() else None
+
+    def restore(self, optimiser: Optimiser) -> None:
+        optimiser.load_state_dict(self._load())
+
+    def _load(self) -> dict:
+        try:
+            return torch.load(self._state, map_location="cpu", weights_only=True, mmap=True)
+        except (OSError, RuntimeError, pickle.UnpicklingError) as error:
+            raise CraftError(f"{self._state} is damaged. Restore it, or delete it to train from the start.") from error
+
+    def save_best(self, actor: Actor, step: int) -> None:
+        shutil.rmtree(self._best(step), ignore_errors=True)  # Left by a run killed before it recorded this step.
+        with self._writing(), atomic(self._best(step)) as scratch:
+            actor.save(scratch)
+
+    def save(self, optimiser: Optimiser, history: History) -> None:
+        with self._writing():
+            with atomic(self._state) as scratch:
+                torch.save(optimiser.state_dict() | {"history": history.model_dump_json()}, scratch)
+            history.write(self._run / HISTORY_FILE)
+        for entry in self._folder.iterdir():
+            if entry not in (self._state, self._best(history.best_step)):
+                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+
+    def finish(self, history: History) -> None:
+        with self._writing():
+            history.write(self._run / HISTORY_FILE)
+        self._best(history.best_step).rename(self._run / POLICY)
+        shutil.rmtree(self._folder)
+
+    def _best(self, step: int | None) -> Path:
+        return self._folder / f"best-{step}"
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, RuntimeError, SafetensorError) as error:  # PyTorch reports a full disk as a RuntimeError.
+            raise CraftError(
+                f"A checkpoint could not be written in {self._run}: {error}. The one before it is whole. "
+                "Free some disk space and repeat the command to go on."
+            ) from error

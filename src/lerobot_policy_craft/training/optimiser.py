@@ -1,0 +1,115 @@
+"""One update: the weighted losses, AdamW, clipping and the moving average of the weights."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor, nn
+
+from lerobot_craft.errors import CraftError
+from lerobot_policy_craft.backbones.seam import Backbone
+from lerobot_policy_craft.method.losses import Batch, losses
+from lerobot_policy_craft.training.recipe import Recipe
+
+_OFFLOADED_EMA_EVERY = 10
+
+
+class _Objective(nn.Module):
+    """Distributed training averages gradients only for what passes through a module's `forward`."""
+
+    def __init__(self, backbone: Backbone, temperature: float) -> None:
+        super().__init__()
+        self.backbone, self.temperature = backbone, temperature
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        return losses(self.backbone, batch, self.temperature)
+
+
+class Optimiser:
+    def __init__(self, backbone: Backbone, recipe: Recipe, accelerator: Accelerator, precision: str) -> None:
+        self.recipe, self.accelerator, self._bf16 = recipe, accelerator, precision == "bf16"
+        if recipe.gradient_checkpointing:
+            backbone.use_checkpointing()
+        if self._bf16:
+            backbone.shrink_frozen_weights()
+        self._objective = accelerator.prepare_model(_Objective(backbone, recipe.temperature))
+        self.parameters = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
+        self._adam = torch.optim.AdamW(
+            self.parameters, betas=recipe.adam_betas, weight_decay=recipe.weight_decay, fused=True
+        )
+        home = "cpu" if recipe.ema_on_cpu else accelerator.device
+        self._averaged = self.parameters if recipe.ema else []
+        self._average = [parameter.detach().to(home, copy=True) for parameter in self._averaged]
+
+    def autocast(self) -> torch.autocast:
+        # The cache would hold a second copy of every weight, and checkpointing is asked for when memory is short.
+        cache = not self.recipe.gradient_checkpointing
+        return torch.autocast(self.accelerator.device.type, torch.bfloat16, self._bf16, cache_enabled=cache)
+
+    def update(self, step: int, batches: Sequence[tuple[Batch, int]]) -> dict[str, Tensor]:
+        """Learn from this process's batches, each with a seed for its dropout. Returns their mean of each term."""
+        weights, values = self.recipe.weights_at(step), defaultdict(list)
+        for number, (batch, seed) in enumerate(batches, start=1):
+            self._seed(seed)
+            with nullcontext() if number == len(batches) else self.accelerator.no_sync(self._objective):
+                with self.autocast():
+                    terms = self._objective(batch)
+                self.accelerator.backward(sum(weights[name] * term for name, term in terms.items()) / len(batches))
+            for name, term in terms.items():
+                values[name].append(term.detach())
+        means = {name: torch.stack(terms).mean() for name, terms in values.items()}
+        norm = nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip_norm, foreach=True)
+        if not norm.isfinite():
+            culprits = [f"the {name} loss" for name, value in means.items() if not value.isfinite()] or ["the gradient"]
+            raise CraftError(
+                f"Training stopped at step {step + 1}: {' and '.join(culprits)} became infinite or NaN. The last "
+                "checkpoint is kept. Train into a new folder with a lower --set learning_rate, or --set precision=fp32."
+            )
+        self._adam.param_groups[0]["lr"] = self.recipe.learning_rate_at(step)
+        self._adam.step()
+        self._adam.zero_grad()
+        self._update_average(step)
+        return means | {"gradient_norm": norm}
+
+    @torch.no_grad()
+    def _update_average(self, step: int) -> None:
+        every = _OFFLOADED_EMA_EVERY if self.recipe.ema_on_cpu else 1
+        if (self.recipe.steps - 1 - step) % every == 0:
+            for average, parameter in zip(self._average, self._averaged, strict=True):
+                average.lerp_(parameter.to(average.device), 1 - self.recipe.ema_decay**every)
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        """Inside, the model holds the averaged weights and is in evaluation mode."""
+        self._swap()
+        self._objective.eval()
+        try:
+            yield
+        finally:
+            self._objective.train()
+            self._swap()
+
+    @torch.no_grad()
+    def _swap(self) -> None:
+        for average, parameter in zip(self._average, self._averaged, strict=True):
+            live = parameter.to(average.device, copy=True)
+            parameter.copy_(average)
+            average.copy_(live)
+
+    def _seed(self, seed: int) -> None:
+        if self.accelerator.device.type == "cpu":
+            torch.default_generator.manual_seed(seed)  # `torch.manual_seed` takes a millisecond to visit every device.
+        else:
+            torch.manual_seed(seed)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"weights": self.parameters, "average": self._average, "adam": self._adam.state_dict()}
+
+    @torch.no_grad()
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        for mine, saved in zip([*self.parameters, *self._average], [*state["weights"], *state["average"]], strict=True):
+            mine.copy_(saved)
+        self._adam.load_state_dict(state["adam"])

@@ -1,0 +1,122 @@
+"""Everything that can be decided and checked about a run before any weights load."""
+
+import math
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from lerobot.configs import FeatureType, NormalizationMode, PolicyFeature
+
+from lerobot_craft.data.dataset import ACTION, STATE
+from lerobot_craft.errors import CraftError, choose
+from lerobot_craft.skills.instruction import Instruction
+from lerobot_policy_craft.backbones import backbone_class
+from lerobot_policy_craft.backbones.seam import Source
+from lerobot_policy_craft.configuration_craft import CraftConfig
+from lerobot_policy_craft.training.cameras import match_cameras
+from lerobot_policy_craft.training.corpus import Corpus
+from lerobot_policy_craft.training.recipe import Recipe
+from lerobot_policy_craft.training.sampler import Sampler
+
+_MOST_COUNTED = 100_000
+
+
+@dataclass(frozen=True)
+class Plan:
+    corpus: Corpus
+    recipe: Recipe
+    source: Source
+    config: CraftConfig
+    sampler: Sampler
+    held_out: list[int]
+
+    def describe(self) -> dict[str, Any]:
+        corpus, recipe, fed = self.corpus, self.recipe, self.sampler.feeds()
+        cameras = [*corpus.dataset.cameras, *corpus.dataset.depth_cameras]
+        return {
+            "backbone": self.config.backbone,
+            "base": self.source.summary,
+            "method": recipe.method,
+            "episodes": len(corpus.recordings),
+            "held_out": len(self.held_out),
+            "with_skill_labels": sum(episode[0].step is not None for episode in corpus.stretches.values()),
+            "skills": len({skill for task in corpus.coverage.demonstrated for skill in task}),
+            "demonstrated": len(corpus.coverage.demonstrated),
+            "undemonstrated": sum(1 for _ in islice(corpus.coverage.undemonstrated(), _MOST_COUNTED)),
+            "losses": ["flow", *(term for term in recipe.weights if term in fed)],
+            "losses_without_data": [term for term in recipe.weights if term not in fed],
+            "cameras": self.config.camera_slots,
+            "unused_cameras": [camera for camera in cameras if camera not in self.config.camera_slots],
+            "recipe": recipe.model_dump(mode="json"),
+        }
+
+
+def make_recipe(backbone: str, tiny: bool, preset: str | None, settings: Mapping[str, Any]) -> Recipe:
+    adapter = backbone_class(backbone)
+    memory = choose(f"{backbone} preset", preset, adapter.presets) if preset else {}
+    recipe = Recipe.of(adapter.recipe, adapter.tiny_recipe if tiny else {}, memory, settings)
+    processes = int(os.environ.get("WORLD_SIZE", 1))
+    return recipe.model_copy(update={"batches_per_step": math.ceil(recipe.batches_per_step / processes) * processes})
+
+
+def make_plan(
+    corpus: Corpus, backbone: str, recipe: Recipe, base: str | None, tiny: bool, cameras: Sequence[str], device: str
+) -> Plan:
+    adapter, dataset = backbone_class(backbone), corpus.dataset
+    held_out = corpus.hold_out(recipe.held_out)
+    stretches = [s for index, episode in corpus.stretches.items() if index not in held_out for s in episode]
+    sampler = Sampler(stretches, corpus.coverage, recipe)
+    if recipe.weights and not sampler.feeds():
+        raise CraftError(
+            f"This data feeds none of the losses of {recipe.method}, which need two labelled skills that share an "
+            "operation and differ in their entity. Run `craft audit` to see what is missing, or use --method ft."
+        )
+    instructions = corpus.instructions
+    entities = sorted({skill.entity for instruction in instructions for skill in instruction.skills})
+    source = adapter.source(base, tiny, [instruction.text for instruction in instructions] + entities, recipe.sizes)
+    if recipe.adapt != "full" and not source.base:
+        raise CraftError(f"--adapt {recipe.adapt} would keep random weights fixed. Use a pretrained --base, or full.")
+
+    slots = match_cameras(list(dataset.cameras), source.cameras, cameras)
+    inputs = {camera: PolicyFeature(FeatureType.VISUAL, (3, *dataset.cameras[camera])) for camera in slots}
+    if dataset.widths[STATE]:
+        inputs[STATE] = PolicyFeature(FeatureType.STATE, (dataset.widths[STATE],))
+    queries = recipe.method != "ft" or not adapter.has_original_interface
+    as_written = corpus.catalogue.instructions
+    config = CraftConfig(
+        device=device,
+        backbone=backbone,
+        method=recipe.method,
+        adapt=recipe.adapt,
+        architecture=source.architecture,
+        skill_queries=recipe.skill_queries * queries,
+        state_queries=recipe.state_queries * queries,
+        chunk_size=recipe.chunk_size,
+        n_action_steps=recipe.executed_steps,
+        input_features=inputs,
+        output_features={ACTION: PolicyFeature(FeatureType.ACTION, (dataset.widths[ACTION],))},
+        normalization_mapping={"VISUAL": NormalizationMode.IDENTITY}
+        | dict.fromkeys(("STATE", "ACTION"), adapter.normalization),
+        action_feature_names=dataset.names(ACTION) if all(dataset.names(ACTION)) else None,
+        camera_slots=slots,
+        instructions=[instruction.text for instruction in instructions],
+        skills=sorted(map(list, {s for i in instructions for s in (*i.skills, *as_written[i.text].skills)})),
+    )
+    adapter.check(config.spec, source.tokenizer, _longest_texts(corpus, instructions, source))
+    return Plan(corpus, recipe, source, config, sampler, held_out)
+
+
+def _longest_texts(corpus: Corpus, instructions: Sequence[Instruction], source: Source) -> list[str]:
+    """Each instruction, and its counterfactual with the most tokens."""
+    texts = []
+    for instruction in instructions:
+        longest = tuple(
+            skill._replace(entity=max(corpus.coverage.choices(instruction.skills, step), key=source.count_tokens))
+            if instruction.mentions.get(skill.entity)
+            else skill
+            for step, skill in enumerate(instruction.skills)
+        )
+        texts += [instruction.text, instruction.reworded(longest)]
+    return texts

@@ -1,0 +1,118 @@
+"""Every number that decides a training run. The defaults here are the paper's (B.4)."""
+
+import math
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+
+from lerobot_craft.errors import CraftError, choose
+
+METHODS = {
+    "ft": (),
+    "craft": ("skill", "change", "preserve"),
+    "craft-plus": ("skill", "change", "preserve", "blend"),
+}
+"""The terms that each method adds to the flow-matching loss."""
+
+Share = Annotated[float, Field(ge=0, le=1)]
+Weight = Annotated[float, Field(ge=0)]
+
+
+class Recipe(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    method: str = "craft"
+    adapt: Literal["full", "lora", "frozen"] = "full"
+    steps: PositiveInt = 20_000
+    seed: int = Field(0, ge=0)
+
+    batch_size: PositiveInt = 32
+    """Samples that are in memory together, among which positives, negatives and references are found."""
+    batches_per_step: PositiveInt = 1
+    """Batches averaged into one update, shared out among the processes."""
+    samples_per_skill: int = Field(4, ge=2)
+    precision: Literal["auto", "bf16", "fp32"] = "auto"
+    gradient_checkpointing: bool = False
+
+    learning_rate: PositiveFloat = 2.5e-5
+    final_learning_rate: Share = 0.1
+    """As a share of the peak."""
+    warmup: Share = 0.05
+    """As a share of the steps, like `ramp`."""
+    adam_betas: tuple[Share, Share] = (0.9, 0.95)
+    weight_decay: Weight = 0.01
+    clip_norm: PositiveFloat = 1.0
+    ema: float = Field(0.999, ge=0, lt=1)
+    ema_on_cpu: bool = False
+
+    skill_weight: Weight = 0.03
+    change_weight: Weight = 1.0
+    preserve_weight: Weight = 1.0
+    blend_weight: Weight = 0.5
+    ramp: Share = 0.15
+    temperature: PositiveFloat = 0.1
+    negatives: PositiveInt = 3
+
+    skill_queries: PositiveInt = 32
+    state_queries: PositiveInt = 32
+    chunk_size: PositiveInt = 20
+    executed_steps: PositiveInt = 10
+    image_size: PositiveInt | None = None
+    """This and the next two are the model's own unless given."""
+    text_limit: PositiveInt | None = None
+    vlm_layers: int | None = Field(None, ge=2)
+
+    held_out: float = Field(0.05, ge=0, le=0.5)
+    """The share of each instruction's episodes kept out of training."""
+    checkpoints: PositiveInt = 10
+
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        choose("method", self.method, METHODS)
+        if self.weights and self.batch_size < 2 * self.samples_per_skill:
+            raise ValueError("a batch must hold two skills, so raise batch_size or lower samples_per_skill")
+        if self.executed_steps > self.chunk_size:
+            raise ValueError("executed_steps cannot exceed chunk_size")
+        return self
+
+    @classmethod
+    def of(cls, *layers: Mapping[str, Any]) -> Self:
+        """Later layers override earlier ones."""
+        settings = {key: value for layer in layers for key, value in layer.items() if value is not None}
+        for key in settings:
+            choose("setting", key, cls.model_fields)
+        try:
+            return cls(**settings)
+        except ValidationError as error:
+            first = error.errors()[0]
+            if not first["loc"]:
+                raise CraftError(first["msg"].removeprefix("Value error, ")) from error
+            raise CraftError(f"{first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.") from error
+
+    @property
+    def weights(self) -> dict[str, float]:
+        """The final weight of each added term that is switched on."""
+        weights = {term: getattr(self, f"{term}_weight") for term in METHODS[self.method]}
+        return {term: weight for term, weight in weights.items() if weight}
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return self.model_dump(include={"image_size", "text_limit", "vlm_layers"}, exclude_none=True)
+
+    def weights_at(self, step: int) -> dict[str, float]:
+        """Equation 7 at a step counted from 0."""
+        share = min(1.0, step / (self.ramp * self.steps)) if self.ramp else 1.0
+        return {"flow": 1.0} | {term: share * weight for term, weight in self.weights.items()}
+
+    def learning_rate_at(self, step: int) -> float:
+        warmup = self.warmup * self.steps
+        if step + 1 <= warmup:
+            return self.learning_rate * (step + 1) / warmup
+        decay = (1 + math.cos(math.pi * max(step - warmup, 0) / (self.steps - warmup))) / 2
+        return self.learning_rate * (self.final_learning_rate + (1 - self.final_learning_rate) * decay)
+
+    @property
+    def ema_decay(self) -> float:
+        """The average looks back over at most a twentieth of the run, or a short run would keep its first weights."""
+        return max(0.0, min(self.ema, 1 - 20 / self.steps))

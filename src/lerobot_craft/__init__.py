@@ -11,8 +11,9 @@ from lerobot_craft.errors import CraftError
 _HOMES = {
     "audit": "lerobot_craft.auditing",
     "collect": "lerobot_craft.collection",
-    "demo": "lerobot_policy_craft.demo",
+    "demo": "lerobot_craft.showcase",
     "evaluate": "lerobot_policy_craft.evaluation.evaluate",
+    "gpu_check": "lerobot_policy_craft.gpu_check",
     "probe": "lerobot_policy_craft.evaluation.probe",
     "review": "lerobot_craft.reviewing.server",
     "segment": "lerobot_craft.segmentation.segment",

@@ -42,6 +42,11 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
+def cache_folder(kind: str) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "lerobot_craft")
+    return Path(os.environ.get("CRAFT_CACHE", default)).expanduser() / kind
+
+
 def require_unused(folder: Path) -> None:
     """Refuse an output folder that holds anything but the scraps of an interrupted start."""
     if folder.is_file():

@@ -1,4 +1,4 @@
-"""The result of an evaluation, as stored and as printed by `craft eval --json`."""
+"""The results of evaluations and probes, as stored and as printed with `--json`."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -8,6 +8,7 @@ from typing import Literal
 from pydantic import BaseModel, computed_field
 
 from lerobot_craft.files import Document
+from lerobot_craft.skills.instruction import Skill
 
 Outcome = Literal["instructed", "shares_object", "shares_target", "other", "none"]
 OUTCOMES: dict[Outcome, str] = {
@@ -17,6 +18,11 @@ OUTCOMES: dict[Outcome, str] = {
     "other": "Some other task",
     "none": "Finished nothing",
 }
+
+
+class Problem(BaseModel):
+    episode: int | None = None
+    message: str
 
 
 class Rate(BaseModel):
@@ -83,3 +89,35 @@ class Evaluation(Document):
     mujoco: str
     renderer: int
     method: str
+
+
+class ProbeRow(BaseModel):
+    """Distances between action chunks, in units of that between two draws of sampling noise."""
+
+    skill: Skill
+    frames: int
+    score: float
+    current: float
+    future: float | None
+    blank: float
+    error: float
+
+
+class Probe(Document):
+    score: float
+    """From 0 to 1: that of the operation in which the policy listens least."""
+    operations: dict[str, float]
+    skills: list[ProbeRow]
+    held_out: bool
+    episodes_note: str
+    page: str = ""
+
+    @property
+    def listens(self) -> bool:
+        return self.score >= 0.5
+
+    @property
+    def verdict(self) -> str:
+        if self.listens:
+            return "The words steer every operation."
+        return f"The words do little to steer {min(self.operations, key=self.operations.__getitem__)!r}."

@@ -38,6 +38,8 @@ class History(Document):
     precision: str
     hardware: str
     parameters: int
+    trained_on: list[str]
+    """A digest of each recording trained on, by which the probe knows the others in any dataset."""
     step: int = 0
     seconds: float = 0.0
     losses: list[dict[str, float]] = []

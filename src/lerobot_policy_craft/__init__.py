@@ -1,6 +1,7 @@
-"""CRAFT as a LeRobot plugin. Importing it registers the `craft` policy and the simulated benchmarks."""
+"""CRAFT as a LeRobot plugin. Importing it registers the `craft` policy, the simulated benchmarks and the Piper arm."""
 
 from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.environment import CraftEnvConfig
+from lerobot_policy_craft.piper import PiperConfig, PiperLeaderConfig
 
-__all__ = ["CraftConfig", "CraftEnvConfig"]
+__all__ = ["CraftConfig", "CraftEnvConfig", "PiperConfig", "PiperLeaderConfig"]

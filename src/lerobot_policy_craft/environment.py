@@ -23,6 +23,12 @@ class CraftEnvConfig(EnvConfig):
     image_size: int = 64
     fps: int = 20
 
+    def sim_settings(self) -> dict[str, Any]:
+        """With names for the state and the action, the same environment serves as LeRobot's `sim` robot."""
+        from lerobot_craft.sim.world import ACTION_NAMES, STATE_NAMES
+
+        return super().sim_settings() | {"state_names": STATE_NAMES, "action_names": ACTION_NAMES}
+
     @property
     def package_name(self) -> str:
         return "lerobot_policy_craft"

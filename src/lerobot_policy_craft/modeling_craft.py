@@ -97,21 +97,25 @@ class CraftPolicy(PreTrainedPolicy):
         execution_horizon: int | None = None,
         **_: Any,
     ) -> Tensor:
-        instructions = self._instructions(batch)
+        return self.sample(
+            batch,
+            self._instructions(batch),
+            noise,
+            rtc_processor=self.rtc_processor,
+            rtc_enabled=bool(self.config.rtc_config and self.config.rtc_config.enabled),
+            inference_delay=inference_delay,
+            prev_chunk_left_over=prev_chunk_left_over,
+            execution_horizon=execution_horizon,
+        )
+
+    @torch.no_grad()
+    def sample(self, batch: dict[str, Any], instructions: list[str], noise: Tensor | None, **guidance: Any) -> Tensor:
+        """A chunk under any instructions at all, even blank ones."""
         noise = self.noise(len(instructions)) if noise is None else noise.to(self.config.device)
         device = noise.device
         fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         with torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if fast else nullcontext():
-            return self.backbone.sample(
-                self._observation(batch),
-                instructions,
-                noise,
-                rtc_processor=self.rtc_processor,
-                rtc_enabled=bool(self.config.rtc_config and self.config.rtc_config.enabled),
-                inference_delay=inference_delay,
-                prev_chunk_left_over=prev_chunk_left_over,
-                execution_horizon=execution_horizon,
-            )
+            return self.backbone.sample(self._observation(batch), instructions, noise, **guidance)
 
     @torch.no_grad()
     def select_action(self, batch: dict[str, Any], noise: Tensor | None = None, **_: Any) -> Tensor:

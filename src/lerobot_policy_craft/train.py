@@ -16,7 +16,8 @@ from lerobot_craft.runs import LABELS_FILE, POLICY, RUN_FILE, RunRecord
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.training.corpus import Corpus
 from lerobot_policy_craft.training.loop import Trainer, Validator
-from lerobot_policy_craft.training.plan import Plan, make_plan, make_recipe
+from lerobot_policy_craft.training.plan import Plan, make_plan
+from lerobot_policy_craft.training.recipe import make_recipe
 from lerobot_policy_craft.training.trackers import check_trackers
 from lerobot_policy_craft.upload import check_upload, upload
 

@@ -31,13 +31,14 @@ Skills = Annotated[Path | None, Option(help="Your corrections, aliases and exclu
 Benchmark = Annotated[str, Option(help="pick-place or pick-one.")]
 
 
-def _run[T](call: Callable[[], T], as_json: bool, print_result: Callable[[T], None]) -> None:
+def _run[T](call: Callable[[], T], as_json: bool, print_result: Callable[[T], None]) -> T:
     with redirect_stdout(sys.stderr):  # Some libraries print as they load.
         result = call()
     if as_json:
         print(json.dumps(result, default=lambda document: document.model_dump(mode="json")))
     else:
         print_result(result)
+    return result
 
 
 class _SeveralSeeds(TyperCommand):
@@ -205,3 +206,14 @@ def report(
 ) -> None:
     """Put evaluated runs side by side in one HTML file."""
     _run(lambda: {"report": str(api.write_report(runs, out))}, as_json, lambda result: print(result["report"]))
+
+
+@app.command()
+def gpu_check(
+    backbone: Annotated[list[str] | None, Option(help="Check only these. Repeatable.")] = None,
+    tiny: Annotated[bool, Option("--tiny", help="Small models, which need no GPU.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Run every GPU check and timing, at full size with random weights."""
+    rows = _run(lambda: api.gpu_check(*[backbone] if backbone else [], tiny=tiny), as_json, show.gpu_checks)
+    raise typer.Exit(int(any(row["failures"] for row in rows)))

@@ -124,3 +124,12 @@ def probe(result: Probe) -> None:
     _line(f"Score {result.score:.2f} of 1, on {result.episodes_note}. {result.verdict}")
     if result.page:
         _line(f"The picture is in {result.page}")
+
+
+def gpu_checks(rows: Sequence[Mapping[str, Any]]) -> None:
+    def cells(row: Mapping[str, Any]) -> list[str]:
+        figures = [f"{row[key]:.3g}" if row.get(key) else "" for key in ("samples", "step_s", "chunk_s", "peak_gib")]
+        return [row["backbone"], row["preset"], *figures, "; ".join(row["failures"]) or "passed"]
+
+    _table(["Backbone", "Preset", "Samples", "Step, s", "Chunk, s", "Peak, GiB", "Checks"], map(cells, rows))
+    _line(rows[0]["hardware"])

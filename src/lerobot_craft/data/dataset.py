@@ -22,6 +22,8 @@ import pyarrow.parquet as pq
 from lerobot_craft.errors import CraftError
 
 STATE, ACTION = "observation.state", "action"
+ON_THE_ARM = re.compile(r"wrist|hand|gripper|image2|ego", re.IGNORECASE)
+"""Names of cameras that move with the hand."""
 
 
 @dataclass(frozen=True)
@@ -116,10 +118,10 @@ class Dataset:
             names = [name for group, value in names.items() for name in (value if isinstance(value, list) else [group])]
         return list(map(str, names)) if len(names) == self.widths[key] else [""] * self.widths[key]
 
-    def recordings(self) -> Iterator[Recording]:
-        """Every episode in order. Memory holds one data file at a time."""
+    def recordings(self, episodes: list[Episode] | None = None) -> Iterator[Recording]:
+        """These episodes, or all, in order. Memory holds one data file at a time."""
         wanted = [STATE, ACTION, "timestamp", "task_index", "subtask_index", "language_persistent"]
-        for episode, rows in self.rows(self.episodes, [key for key in wanted if key in self.features]):
+        for episode, rows in self.rows(episodes or self.episodes, [key for key in wanted if key in self.features]):
             with reading(episode.data_file):
                 state, action = (_vectors(rows, key, self.widths[key]) for key in (STATE, ACTION))
                 times = rows["timestamp"].to_numpy()

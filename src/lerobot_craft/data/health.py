@@ -6,14 +6,9 @@ from pathlib import Path
 
 import av
 import numpy as np
-from pydantic import BaseModel
 
 from lerobot_craft.data.dataset import Dataset, Recording
-
-
-class Problem(BaseModel):
-    episode: int | None = None
-    message: str
+from lerobot_craft.results import Problem
 
 
 def fatal_problems(dataset: Dataset, recordings: Iterable[Recording]) -> Iterator[Problem]:

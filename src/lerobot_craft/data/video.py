@@ -1,7 +1,7 @@
 """Camera frames out of a dataset, and frames into a video file."""
 
 import io
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
@@ -16,6 +16,7 @@ from lerobot_craft.errors import CraftError
 LOSSLESS = ("libx264rgb", "rgb24", {"qp": "0", "preset": "ultrafast", "g": "10"})
 """A policy trained on these frames meets the very same pixels in the simulator."""
 FOR_BROWSERS = ("libx264", "yuv420p", {"crf": "23", "preset": "veryfast"})
+FOR_SCRUBBING = ("libx264", "yuv420p", {"crf": "20", "preset": "ultrafast", "g": "5"})
 
 
 @contextmanager
@@ -33,11 +34,11 @@ def video_writer(
         container.mux(stream.encode())
 
 
-type Request = tuple[Episode, range]
+type Request = tuple[Episode, Sequence[int]]
 """Some frames of one episode, in rising order."""
 
 
-def read_frames(dataset: Dataset, camera: str, requests: list[Request]) -> Iterator[np.ndarray]:
+def read_frames(dataset: Dataset, camera: str, requests: Sequence[Request]) -> Iterator[np.ndarray]:
     """Each requested frame in turn, as (height, width, 3) uint8. Neighbouring requests share an open file."""
     if dataset.features[camera]["dtype"] == "image":
         tables = dataset.rows([episode for episode, _ in requests], [camera])
@@ -55,7 +56,7 @@ def read_frames(dataset: Dataset, camera: str, requests: list[Request]) -> Itera
 
 
 def _decode(
-    container: av.container.InputContainer, fps: float, camera: str, episode: Episode, frames: range
+    container: av.container.InputContainer, fps: float, camera: str, episode: Episode, frames: Sequence[int]
 ) -> Iterator[np.ndarray]:
     path, start_s = episode.videos[camera]
     stream = container.streams.video[0]

@@ -1,8 +1,10 @@
 """Matplotlib figures as SVG."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
@@ -15,23 +17,19 @@ _TERMS = {
     "preserve": "Skill-preserving",
     "blend": "Blended scenes",
 }
-_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
+# With `parse_math` off, a dollar sign in a user's text stays a dollar sign.
+_STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
 
-def svg(figure: Figure) -> bytes:
+def _svg(figure: Figure) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format="svg", metadata={"Date": None, "Creator": None})
     return file.getvalue()
 
 
-def styled() -> rc_context:  # type: ignore[valid-type]
-    """Among other things, a dollar sign in a user's text stays a dollar sign."""
-    return rc_context(_STYLE)  # type: ignore[arg-type]
-
-
 def loss_curves(histories: Mapping[str, History]) -> bytes:
     terms = [term for term in _TERMS if any(term in entry for h in histories.values() for entry in h.losses)]
-    with styled():
+    with rc_context(_STYLE):
         figure = Figure(figsize=(11, 2.6), layout="constrained")
         axes = figure.subplots(1, len(terms), squeeze=False)[0]
         for axis, term in zip(axes, terms, strict=True):
@@ -40,4 +38,25 @@ def loss_curves(histories: Mapping[str, History]) -> bytes:
                 axis.plot([e["step"] for e in entries], [e[term] for e in entries], color=f"C{number}", linewidth=1.2)
             axis.set(title=_TERMS[term], xlabel="Step", ylim=(0, None))
         axes[0].legend(axes[0].lines, list(histories), frameon=False)
-        return svg(figure)
+        return _svg(figure)
+
+
+class Fan(NamedTuple):
+    title: str
+    paths: Mapping[str, np.ndarray]
+    """For each entity named, (draw, step, action) paths that start at zero."""
+
+
+def action_fans(fans: Sequence[Fan]) -> bytes:
+    """The picture of the paper's D.2, along the two principal directions of where the paths end."""
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(5 * len(fans), 4), layout="constrained")
+        for axis, (title, paths) in zip(figure.subplots(1, len(fans), squeeze=False)[0], fans, strict=True):
+            ends = np.concatenate([bundle[:, -1] for bundle in paths.values()])
+            plane = np.resize(np.linalg.svd(ends - ends.mean(axis=0))[2], (2, ends.shape[1]))
+            bundles = [axis.plot(*(b @ plane.T).T, color=f"C{n}", alpha=0.35)[0] for n, b in enumerate(paths.values())]
+            axis.plot(0, 0, "ko")
+            axis.legend(bundles, list(paths), frameon=False)
+            axis.set(title=title, xticks=[], yticks=[])
+            axis.set_aspect("equal", "datalim")
+        return _svg(figure)

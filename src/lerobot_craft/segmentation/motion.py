@@ -121,4 +121,5 @@ class MotionSegmenter:
         reversal = -(before * after).sum(axis=1)
         typical = np.quantile((before**2).sum(axis=1), 0.75)
         peaks, _ = find_peaks(reversal, height=max(0.1 * typical, 1e-12), distance=2 * reach)
-        return (peaks + reach).tolist()
+        lengths = np.linalg.norm(before[peaks], axis=1) * np.linalg.norm(after[peaks], axis=1)
+        return (peaks[reversal[peaks] > 0.75 * lengths] + reach).tolist()  # Back the way it came, not over an arc.

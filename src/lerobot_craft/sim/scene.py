@@ -11,7 +11,13 @@ import numpy as np
 
 TABLE_Z_M = 0.9
 DRAWN_GROUP = 1
-COLOURS = {"red": (0.9, 0.1, 0.1), "green": (0.1, 0.7, 0.1), "blue": (0.1, 0.2, 0.9), "yellow": (0.9, 0.8, 0.1)}
+COLOURS = {
+    "red": (0.9, 0.1, 0.1),
+    "green": (0.1, 0.7, 0.1),
+    "blue": (0.1, 0.2, 0.9),
+    "yellow": (0.9, 0.8, 0.1),
+    "purple": (0.6, 0.15, 0.75),
+}
 
 
 @dataclass(frozen=True)

@@ -77,7 +77,7 @@ def _look_alikes(tasks: list[Task]) -> dict[str, str]:
     merged = {entity: first.setdefault(key(entity), entity) for entity in entities}
     modified = defaultdict(set)
     for entity in entities:
-        if match := _MODIFIER.search(entity):
+        if (match := _MODIFIER.search(entity)) and not re.fullmatch(lexicon.SIDE, entity[: match.start()]):
             modified[key(entity[: match.start()])].add(merged[entity])
     bare = {next(iter(names)): first[head] for head, names in modified.items() if head in first and len(names) == 1}
     merged = {entity: bare.get(name, name) for entity, name in merged.items()}

@@ -48,6 +48,13 @@ class Coverage:
         for task in self._patterns.values():
             yield from self._new(task)
 
+    def swapped(self, task: Task, step: int, entity: str) -> Task | None:
+        """`task` with `entity` at `step` and the steps tied to it, or None if that is impossible or excluded."""
+        if entity == task[step].entity:
+            return task
+        filling = [entity if old == task[step].entity else old for old in dict.fromkeys(s.entity for s in task)]
+        return next(self._fill(task, [filling]), None)
+
     def is_complete(self, task: Task) -> bool:
         """Whether tasks of this pattern leave nothing to recombine, as when only one slot varies."""
         return (operations(task), _ties(task)) in self._complete

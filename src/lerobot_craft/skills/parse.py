@@ -69,7 +69,7 @@ class _Reader:
         if len(matches) > MAX_WORDS:
             raise _UnsureError(f"it has more than {MAX_WORDS} words")
         rest = _Phrase(tuple(m[0].lower() for m in matches), tuple(m.span() for m in matches))
-        rest = rest.without_start(rf"(?:{lx.FILLER}|,)").without_end("(?:[,;.!?]|please)")
+        rest = rest.without_start(rf"(?:{lx.FILLER}|[,.]|\d+)").without_end("(?:[,;.!?]|please)")
         while breaks := rest.splits(_BREAK):
             clause, _, rest = breaks[0]
             self._clause(clause)
@@ -173,7 +173,8 @@ class _Reader:
             return self._last()
         if not phrase or phrase.is_("(?:this|that|there|here|one|down|up|away|back)"):
             raise _UnsureError(f"the {operation} step names nothing")
-        if phrase.around(rf"(?:[,;.!?|]|then|{lx.PRONOUN}|and (?:\S+ )?{lx.ARTICLE})") and not phrase.around("between"):
+        second_thing = phrase.around(rf"and (?:\S+ )?{lx.ARTICLE}") and not phrase.around("between")
+        if second_thing or phrase.around(rf"(?:[,;.!?|]|then|{lx.PRONOUN})"):
             raise _UnsureError(f"{str(phrase)!r} seems to hold more than one thing")
         start, end = phrase.spans[0][0], phrase.spans[-1][1]
         name = tidy(self.text[start:end])

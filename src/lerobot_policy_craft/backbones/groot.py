@@ -36,6 +36,7 @@ class Groot(Pretrained):
     default_base = GROOT_N1_7_BASE_MODEL
     normalization = NormalizationMode.MIN_MAX
     flow = FlowConvention.NOISE_AT_ZERO
+    zeroes_past_the_end = True
     lora_alpha = 32
     recipe = {
         "method": "craft",
@@ -245,7 +246,8 @@ class _OneRobot(nn.Module):
 
     def __init__(self, layer: CategorySpecificLinear) -> None:
         super().__init__()
-        self.W, self.b = nn.Parameter(layer.W[0].detach().clone()), nn.Parameter(layer.b[0].detach().clone())
+        _, inputs, outputs = layer.W.shape
+        self.W, self.b = nn.Parameter(torch.randn(inputs, outputs) * inputs**-0.5), nn.Parameter(torch.zeros(outputs))
 
     def forward(self, x: Tensor, _: None) -> Tensor:
         return functional.linear(x, self.W.T, self.b)

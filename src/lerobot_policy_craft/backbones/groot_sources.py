@@ -29,6 +29,7 @@ TINY_HEAD = {
     "max_state_dim": 32,
     "max_action_dim": 32,
     "state_dropout_prob": 0.0,
+    "initializer_range": 0.08,
     "diffusion_model_cfg": GR00T_N1_7_DEFAULTS["diffusion_model_cfg"]
     | _TINY_BLOCKS
     | {"num_layers": 4, "output_dim": 64},

@@ -123,6 +123,8 @@ class _Vision(nn.Module):
         self.patches = nn.Conv2d(3, width // 2, 4, stride=4, bias=False)
         self.bias = nn.Parameter(torch.zeros(width // 2))
         self.cells = nn.Conv2d(width // 2, width, 3, stride=2, padding=1)
+        for convolution in (self.patches, self.cells):  # PyTorch's default would leave the pixels drowned by position.
+            nn.init.kaiming_normal_(convolution.weight)
         axis = torch.linspace(-1.5, 1.5, side)
         grid = functional.pad(torch.cartesian_prod(axis, axis), (0, 1), value=1.0)
         self.grid: Tensor
@@ -157,7 +159,7 @@ class _Text(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         """(text, word, width). A word sees the words beside it: the "red" of "red cube" is not that of "red plate"."""
-        x = self.embedding(ids) * self.scale
+        x = self.embedding(ids) * self.scale * (ids != _PAD)[..., None]
         window = functional.pad(x, (0, 0, 1, 1)).unfold(1, 3, 1).flatten(2)
         rates = 0.9 ** torch.arange(x.shape[2] // 2, device=ids.device)
         angles = torch.arange(ids.shape[1], device=ids.device)[:, None] * rates

@@ -29,7 +29,7 @@ class Pretrained(Backbone):
         "steps": 200,
         "learning_rate": 2e-3,
         "final_learning_rate": 0.0,
-        "skill_weight": 0.01,
+        "skill_weight": 0.05,
         "skill_queries": 2,
         "state_queries": 2,
         "chunk_size": 10,

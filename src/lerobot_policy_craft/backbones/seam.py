@@ -82,6 +82,8 @@ class Backbone(nn.Module, ABC):
     has_original_interface: ClassVar[bool] = False
     normalization: ClassVar[NormalizationMode]
     flow: ClassVar[FlowConvention] = FlowConvention.NOISE_AT_ONE
+    zeroes_past_the_end: ClassVar[bool] = False
+    """Whether steps past an episode's end are fed in as zeros, not as its last action again."""
     integration_steps: int
     action_width: int
     """The expert's action dimensions. Those past `spec.action_dim` are padding: they get noise and no loss."""

@@ -43,6 +43,8 @@ def losses(backbone: Backbone, batch: Batch, temperature: float = 0.1) -> dict[s
     """Each unweighted term that the batch feeds: `flow`, and any of `skill`, `change`, `preserve` and `blend`."""
     dims = batch.actions.shape[-1]
     padded = functional.pad(batch.actions, (0, backbone.action_width - dims))
+    if backbone.zeroes_past_the_end:
+        padded = padded * batch.valid[..., None]
     noisy, target, time = make_flow_matching_inputs(padded, batch.noise, batch.time, convention=backbone.flow)
     state, skill = backbone.encode(batch.observation, batch.instructions)
     stopped = detached(state)

@@ -1,6 +1,8 @@
 """From a draw of frame numbers to the tensors of a batch."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 import torch
 from torch import Tensor
@@ -8,13 +10,17 @@ from torch import Tensor
 from lerobot_policy_craft.backbones.seam import Backbone, Observation
 from lerobot_policy_craft.method.blend import blend
 from lerobot_policy_craft.method.losses import Batch
-from lerobot_policy_craft.training.frames import Frames
 from lerobot_policy_craft.training.sampler import Draw
+
+
+class FrameSource(Protocol):
+    def __getitem__(self, numbers: Sequence[int]) -> list[Tensor]:
+        """For each camera, (number, height, width, 3) uint8."""
 
 
 @dataclass(frozen=True)
 class Batches:
-    frames: Frames
+    frames: FrameSource
     state: Tensor
     """(frame, state), normalised like `actions`."""
     actions: Tensor

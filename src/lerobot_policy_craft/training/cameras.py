@@ -1,11 +1,9 @@
 """Matching a dataset's cameras to those that a base model was trained with."""
 
-import re
 from collections.abc import Sequence
 
+from lerobot_craft.data.dataset import ON_THE_ARM
 from lerobot_craft.errors import CraftError, choose
-
-_ON_THE_ARM = re.compile(r"wrist|hand|gripper|image2|ego", re.IGNORECASE)
 
 
 def match_cameras(available: Sequence[str], slots: Sequence[str], wanted: Sequence[str] = ()) -> dict[str, str]:
@@ -21,7 +19,7 @@ def match_cameras(available: Sequence[str], slots: Sequence[str], wanted: Sequen
         return dict(zip(cameras, [*slots, *[""] * len(cameras)], strict=False))
 
     def likeness(camera: str, slot: str) -> tuple[bool, ...]:
-        same_mount = bool(_ON_THE_ARM.search(camera)) == bool(_ON_THE_ARM.search(slot))
+        same_mount = bool(ON_THE_ARM.search(camera)) == bool(ON_THE_ARM.search(slot))
         return camera == slot, same_mount, any(side in camera and side in slot for side in ("left", "right"))
 
     pairs = sorted(((c, s) for s in slots for c in available), key=lambda pair: likeness(*pair), reverse=True)
@@ -29,5 +27,5 @@ def match_cameras(available: Sequence[str], slots: Sequence[str], wanted: Sequen
     for camera, slot in pairs:
         if camera not in matched and slot not in matched.values():
             matched[camera] = slot
-    rest = sorted((c for c in available if c not in matched), key=lambda camera: bool(_ON_THE_ARM.search(camera)))
+    rest = sorted((c for c in available if c not in matched), key=lambda camera: bool(ON_THE_ARM.search(camera)))
     return dict(sorted(matched.items(), key=lambda pair: slots.index(pair[1]))) | dict.fromkeys(rest, "")

@@ -41,16 +41,20 @@ class Corpus:
         dataset: Dataset,
         labels: str | Path | None = None,
         skills: str | Path | None = None,
-        skip: Collection[int] = (),
+        skip: Collection[int] | None = (),
     ) -> "Corpus":
+        """`skip=None` leaves out whichever episodes are damaged."""
         everything = list(dataset.recordings())
-        if unknown := set(skip) - {episode.index for episode in dataset.episodes}:
+        problems = list(fatal_problems(dataset, everything))
+        damaged = {problem.episode or 0 for problem in problems}
+        skip = damaged if skip is None else set(skip)
+        if unknown := skip - {episode.index for episode in dataset.episodes}:
             raise CraftError(f"The dataset has no episode {min(unknown)} to skip. `craft audit` lists the bad ones.")
-        recordings = [recording for recording in everything if recording.episode.index not in set(skip)]
+        recordings = [recording for recording in everything if recording.episode.index not in skip]
         if not recordings:
             raise CraftError("Every episode is skipped. Leave some to train on.")
-        if problems := list(fatal_problems(dataset, recordings)):
-            episodes = ",".join(map(str, sorted({problem.episode or 0 for problem in problems})))
+        if problems := [problem for problem in problems if problem.episode not in skip]:
+            episodes = ",".join(map(str, sorted(damaged | skip)))
             raise CraftError(
                 f"Episode {problems[0].episode}: {problems[0].message} Repair it, or add --skip {episodes}."
             )
@@ -71,7 +75,7 @@ class Corpus:
         for index, (first, *_) in self.stretches.items():
             groups[first.instruction.skills or first.instruction.text].append(index)
         rng = Random(0)
-        return sorted(i for g in groups.values() for i in rng.sample(g, min(int(share * len(g)), _MOST_HELD_OUT)))
+        return sorted(i for g in groups.values() for i in rng.sample(g, min(int(share * len(g) + 0.5), _MOST_HELD_OUT)))
 
     @property
     def instructions(self) -> list[Instruction]:

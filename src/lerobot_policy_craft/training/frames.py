@@ -15,15 +15,10 @@ from torch import Tensor
 
 from lerobot_craft.data.dataset import Dataset, Episode, reading
 from lerobot_craft.data.video import Request, read_frames
-from lerobot_craft.files import atomic
+from lerobot_craft.files import atomic, cache_folder
 from lerobot_craft.progress import cores, progress, say
 
 _EPISODES_AT_ONCE = 20
-
-
-def cache_folder() -> Path:
-    default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "lerobot_craft")
-    return Path(os.environ.get("CRAFT_CACHE", default)).expanduser() / "frames"
 
 
 class Frames:
@@ -57,7 +52,7 @@ class Frames:
             jobs = [[pool.submit(list, self._decode(camera, [r])) for r in requests] for camera in self._cameras]
             return [torch.from_numpy(np.stack([job.result()[0] for job in camera])) for camera in jobs]
 
-    def _decode(self, camera: str, requests: list[Request]) -> Iterator[np.ndarray]:
+    def _decode(self, camera: str, requests: Sequence[Request]) -> Iterator[np.ndarray]:
         for frame in read_frames(self._dataset, camera, requests):
             if frame.shape == self._shapes[camera]:
                 yield frame
@@ -66,7 +61,7 @@ class Frames:
                 yield (image[0] * 255).round().byte().permute(1, 2, 0).numpy()
 
     def _open_cache(self) -> list[np.ndarray]:
-        root = cache_folder()
+        root = cache_folder("frames")
         root.mkdir(parents=True, exist_ok=True)
         folder = root / self._key()
         needed = int(self._starts[-1]) * sum(int(np.prod(shape)) for shape in self._shapes.values())

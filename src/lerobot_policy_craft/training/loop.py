@@ -53,6 +53,7 @@ class Trainer:
             dataset=corpus.dataset.root.resolve().name,
             precision=broadcast_object_list([precision])[0],
             hardware=hardware.describe(device, accelerator.num_processes),
+            trained_on=[r.digest for r in corpus.recordings if r.episode.index not in plan.held_out],
             parameters=sum(parameter.numel() for parameter in policy.parameters()),
         )
         self.optimiser = Optimiser(self.backbone, recipe, accelerator, self.history.precision)
@@ -65,7 +66,7 @@ class Trainer:
         columns = {key: torch.from_numpy(values) for key, values in corpus.columns().items()}
         normal = normalise(create_transition(observation={STATE: columns[STATE]}, action=columns[ACTION]))
         episodes = [recording.episode for recording in corpus.recordings]
-        frames = Frames(corpus.dataset, episodes, list(plan.config.camera_slots), self.backbone.resize)
+        self._frames = frames = Frames(corpus.dataset, episodes, list(plan.config.camera_slots), self.backbone.resize)
         state, actions = normal[TransitionKey.OBSERVATION][STATE], normal[TransitionKey.ACTION]
         self.batches = Batches(frames, state, actions, self.backbone, device)
 
@@ -112,7 +113,7 @@ class Trainer:
                 batches.append((self.batches.assemble(self.plan.sampler.draw(rng), generator), rng.getrandbits(63)))
             return step, batches
 
-        if accelerator.device.type == "cpu" and self.batches.frames.cached:
+        if accelerator.device.type == "cpu" and self._frames.cached:
             yield from map(assemble, steps)
             return
         with ThreadPoolExecutor(1) as pool:
@@ -128,7 +129,7 @@ class Trainer:
             return
         with self.optimiser.averaged():
             if validator:
-                with self.optimiser.autocast():
+                with self.optimiser.fast_arithmetic():
                     history.scores[history.step] = score = validator(self.actor)
                 if history.best_step is not None and score < history.scores[history.best_step]:
                     return

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lerobot_craft.errors import CraftError
 from lerobot_policy_craft.backbones.seam import Backbone
@@ -44,10 +45,17 @@ class Optimiser:
         self._averaged = self.parameters if recipe.ema else []
         self._average = [parameter.detach().to(home, copy=True) for parameter in self._averaged]
 
-    def autocast(self) -> torch.autocast:
+    @contextmanager
+    def fast_arithmetic(self) -> Iterator[None]:
+        device = self.accelerator.device.type
         # The cache would hold a second copy of every weight, and checkpointing is asked for when memory is short.
         cache = not self.recipe.gradient_checkpointing
-        return torch.autocast(self.accelerator.device.type, torch.bfloat16, self._bf16, cache_enabled=cache)
+        with torch.autocast(device, torch.bfloat16, self._bf16, cache_enabled=cache), self._attention():
+            yield
+
+    def _attention(self) -> AbstractContextManager:
+        """On a processor, the fused kernel's backward pass takes several times as long as plain matrix products."""
+        return sdpa_kernel(SDPBackend.MATH) if self.accelerator.device.type == "cpu" else nullcontext()
 
     def update(self, step: int, batches: Sequence[tuple[Batch, int]]) -> dict[str, Tensor]:
         """Learn from this process's batches, each with a seed for its dropout. Returns their mean of each term."""
@@ -55,9 +63,10 @@ class Optimiser:
         for number, (batch, seed) in enumerate(batches, start=1):
             self._seed(seed)
             with nullcontext() if number == len(batches) else self.accelerator.no_sync(self._objective):
-                with self.autocast():
+                with self.fast_arithmetic():
                     terms = self._objective(batch)
-                self.accelerator.backward(sum(weights[name] * term for name, term in terms.items()) / len(batches))
+                with self._attention():  # Checkpointed layers run again in here.
+                    self.accelerator.backward(sum(weights[name] * term for name, term in terms.items()) / len(batches))
             for name, term in terms.items():
                 values[name].append(term.detach())
         means = {name: torch.stack(terms).mean() for name, terms in values.items()}

@@ -1,8 +1,6 @@
 """Everything that can be decided and checked about a run before any weights load."""
 
-import math
-import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -10,7 +8,7 @@ from typing import Any
 from lerobot.configs import FeatureType, NormalizationMode, PolicyFeature
 
 from lerobot_craft.data.dataset import ACTION, STATE
-from lerobot_craft.errors import CraftError, choose
+from lerobot_craft.errors import CraftError
 from lerobot_craft.skills.instruction import Instruction
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Source
@@ -51,14 +49,6 @@ class Plan:
             "unused_cameras": [camera for camera in cameras if camera not in self.config.camera_slots],
             "recipe": recipe.model_dump(mode="json"),
         }
-
-
-def make_recipe(backbone: str, tiny: bool, preset: str | None, settings: Mapping[str, Any]) -> Recipe:
-    adapter = backbone_class(backbone)
-    memory = choose(f"{backbone} preset", preset, adapter.presets) if preset else {}
-    recipe = Recipe.of(adapter.recipe, adapter.tiny_recipe if tiny else {}, memory, settings)
-    processes = int(os.environ.get("WORLD_SIZE", 1))
-    return recipe.model_copy(update={"batches_per_step": math.ceil(recipe.batches_per_step / processes) * processes})
 
 
 def make_plan(

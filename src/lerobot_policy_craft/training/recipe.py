@@ -1,12 +1,14 @@
 """Every number that decides a training run. The defaults here are the paper's (B.4)."""
 
 import math
+import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
 
 from lerobot_craft.errors import CraftError, choose
+from lerobot_policy_craft.backbones import backbone_class
 
 METHODS = {
     "ft": (),
@@ -116,3 +118,11 @@ class Recipe(BaseModel):
     def ema_decay(self) -> float:
         """The average looks back over at most a twentieth of the run, or a short run would keep its first weights."""
         return max(0.0, min(self.ema, 1 - 20 / self.steps))
+
+
+def make_recipe(backbone: str, tiny: bool, preset: str | None, settings: Mapping[str, Any]) -> Recipe:
+    adapter = backbone_class(backbone)
+    memory = choose(f"{backbone} preset", preset, adapter.presets) if preset else {}
+    recipe = Recipe.of(adapter.recipe, adapter.tiny_recipe if tiny else {}, memory, settings)
+    processes = int(os.environ.get("WORLD_SIZE", 1))
+    return recipe.model_copy(update={"batches_per_step": math.ceil(recipe.batches_per_step / processes) * processes})

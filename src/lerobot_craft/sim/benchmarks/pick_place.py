@@ -4,11 +4,12 @@ import numpy as np
 
 from lerobot_craft.sim import moves
 from lerobot_craft.sim.benchmark import Benchmark, Combination
-from lerobot_craft.sim.scene import COLOURS, cube, plate
+from lerobot_craft.sim.scene import cube, plate
 from lerobot_craft.sim.world import Layout, World
 
 CENTRE_M = np.array([-0.14, 0.0])
 QUADRANTS = np.array([[-1, -1], [1, -1], [-1, 1], [1, 1]])
+COLOURS = ("red", "green", "blue", "yellow")
 CUBES = tuple(map(cube, COLOURS))
 PLATES = tuple(map(plate, COLOURS))
 

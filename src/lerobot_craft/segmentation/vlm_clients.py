@@ -1,0 +1,80 @@
+"""The two places a vision-language model can be: on a server that the user names, or in this process."""
+
+import io
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from PIL import Image
+
+from lerobot_craft.errors import CraftError
+from lerobot_craft.report.html import data_url
+
+type Parts = Sequence[str | bytes]
+"""Text and JPEG images, in order."""
+
+_INSTALL = "Install CRAFT with its `vlm` extra."
+_OPENING = '{"transitions": ['
+
+
+class ServedModel:
+    def __init__(self, model: str, server: str) -> None:
+        if not server.startswith(("http://", "https://")):
+            raise CraftError(f"--server takes a URL such as http://localhost:8000/v1, not {server!r}.")
+        try:
+            import openai
+        except ModuleNotFoundError as error:
+            raise CraftError(f"--server needs the openai package. {_INSTALL}") from error
+        # Not OPENAI_API_KEY, which would hand that key to whichever server was named.
+        self._client = openai.OpenAI(base_url=server, api_key=os.environ.get("CRAFT_VLM_KEY", "none"), max_retries=4)
+        self._model, self._server, self._failure = model, server, openai.OpenAIError
+
+    def answer(self, parts: Parts) -> str:
+        content: list[Any] = [
+            {"type": "text", "text": part}
+            if isinstance(part, str)
+            else {"type": "image_url", "image_url": {"url": data_url(part, "image/jpeg")}}
+            for part in parts
+        ]
+        try:
+            reply = self._client.chat.completions.create(
+                model=self._model, messages=[{"role": "user", "content": content}]
+            )
+            return reply.choices[0].message.content or ""
+        except (self._failure, AttributeError, IndexError, TypeError) as error:
+            raise CraftError(
+                f"{self._server} gave no chat completion: {error}. Check --server, --vlm and CRAFT_VLM_KEY. "
+                "The replies so far are cached, so repeating the command goes on from here."
+            ) from error
+
+
+class LocalModel:
+    def __init__(self, model: str) -> None:
+        try:
+            from lerobot.utils.device_utils import auto_select_torch_device
+            from transformers import AutoModelForImageTextToText, AutoProcessor
+
+            self._processor: Any = AutoProcessor.from_pretrained(model)
+            self._model: Any = AutoModelForImageTextToText.from_pretrained(model, dtype="auto")
+        except ImportError as error:
+            raise CraftError(f"A local model needs more packages: {error} {_INSTALL}") from error
+        except (OSError, ValueError) as error:
+            raise CraftError(
+                f"Cannot load {model}: {str(error).splitlines()[0]} Check --vlm, or add --server."
+            ) from error
+        self._model.to(auto_select_torch_device())
+        if hasattr(self._processor.image_processor, "do_image_splitting"):
+            self._processor.image_processor.do_image_splitting = False  # Seventeen tiles for each of twelve frames.
+
+    def answer(self, parts: Parts) -> str:
+        """The reply is begun for it, because a small model rarely starts on JSON by itself."""
+        content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in parts]
+        prompt = self._processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
+        images = [Image.open(io.BytesIO(part)) for part in parts if isinstance(part, bytes)]
+        inputs = self._processor(text=prompt + _OPENING, images=[images], return_tensors="pt")
+        inputs = inputs.to(self._model.device, self._model.dtype)
+        tokenizer = self._processor.tokenizer
+        tokens = self._model.generate(
+            **inputs, max_new_tokens=60, do_sample=False, stop_strings="}", tokenizer=tokenizer
+        )
+        return _OPENING + tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)

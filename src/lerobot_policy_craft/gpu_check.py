@@ -1,0 +1,137 @@
+"""`craft gpu-check`: every check and timing that needs a GPU, on random weights and made-up frames.
+
+It needs no network, and imports neither `datasets` nor `av`.
+"""
+
+import gc
+import time
+from collections.abc import Callable, Sequence
+from random import Random
+from statistics import median
+from typing import Any
+
+import torch
+from accelerate import Accelerator
+from torch import Tensor
+
+from lerobot_craft.errors import CraftError
+from lerobot_craft.progress import say
+from lerobot_craft.skills.coverage import Coverage
+from lerobot_craft.skills.parse import parse
+from lerobot_policy_craft.backbones import backbone_class
+from lerobot_policy_craft.backbones.pretrained import Pretrained
+from lerobot_policy_craft.backbones.seam import Backbone, Observation, Spec
+from lerobot_policy_craft.training import hardware
+from lerobot_policy_craft.training.batches import Batches
+from lerobot_policy_craft.training.optimiser import Optimiser
+from lerobot_policy_craft.training.recipe import Recipe, make_recipe
+from lerobot_policy_craft.training.sampler import Sampler, Stretch
+
+BACKBONES = ("pi0", "pi05", "groot", "smolvla")
+PRESET_GIB = {"24gb": 22.5, "80gb": 78.0}
+"""What such a card leaves free once CUDA has started."""
+TEXTS = [f"pick the object {n} and place it on the target {n}" for n in range(4)]
+_CAMERAS, _STATE, _ACTION, _FRAMES = 2, 8, 7, 100
+
+
+def gpu_check(backbones: Sequence[str] = BACKBONES, *, tiny: bool = False) -> list[dict[str, Any]]:
+    """One row for each backbone and preset. `tiny` runs the same checks on small models, with or without a GPU."""
+    if not tiny and not torch.cuda.is_available():
+        raise CraftError("There is no CUDA GPU here, and full-size models need one. Add --tiny to try the command.")
+    accelerator, rows = Accelerator(cpu=not torch.cuda.is_available()), []
+    for name in backbones:
+        for preset in PRESET_GIB:
+            say(f"Checking {name} with the {preset} preset")
+            row: dict[str, Any] = {
+                "backbone": name,
+                "preset": preset,
+                "hardware": hardware.describe(accelerator.device, 1),
+            }
+            try:
+                row |= _check(name, make_recipe(name, tiny, preset, {}), tiny, accelerator)
+                row["failures"] += ["too much memory"] * ((row["peak_gib"] or 0) > PRESET_GIB[preset])
+            except torch.OutOfMemoryError:
+                row["failures"] = ["out of memory"]
+            rows.append(row)
+            accelerator.free_memory()
+            gc.collect()
+    return rows
+
+
+def build(name: str, recipe: Recipe, tiny: bool, device: torch.device) -> Backbone:
+    adapter = backbone_class(name)
+    if not issubclass(adapter, Pretrained):
+        raise CraftError(f"{name} needs no GPU. Choose from: {', '.join(BACKBONES)}.")
+    source = adapter.random_source(TEXTS, tiny)
+    queries = (recipe.skill_queries, recipe.state_queries)
+    with device:
+        backbone = adapter(
+            Spec(_CAMERAS, _STATE, _ACTION, recipe.chunk_size, *queries, source.architecture), source.tokenizer
+        )
+        backbone.adapt(recipe.adapt)
+    return backbone
+
+
+def sampler(recipe: Recipe) -> Sampler:
+    """Made-up recordings with the skills of the paper's Pick-Place."""
+    instructions, half = list(map(parse, TEXTS)), _FRAMES // 2
+    stretches = [
+        Stretch(range(step * half, (step + 1) * half), _FRAMES, instruction, step)
+        for instruction in instructions * 4
+        for step in range(2)
+    ]
+    return Sampler(stretches, Coverage(instruction.skills for instruction in instructions), recipe)
+
+
+class _Noise:
+    def __getitem__(self, numbers: Sequence[int]) -> list[Tensor]:
+        return [torch.randint(256, (len(numbers), 224, 224, 3), dtype=torch.uint8) for _ in range(_CAMERAS)]
+
+
+def _check(name: str, recipe: Recipe, tiny: bool, accelerator: Accelerator) -> dict[str, Any]:
+    device, cuda = accelerator.device, accelerator.device.type == "cuda"
+    torch.manual_seed(0)
+    backbone = build(name, recipe, tiny, device).to(device).train()
+    optimiser = Optimiser(backbone, recipe, accelerator, hardware.fastest_precision(device))
+    batches = Batches(_Noise(), torch.randn(_FRAMES, _STATE), torch.randn(_FRAMES, _ACTION), backbone, device)
+    draws = [sampler(recipe).draw(Random(n)) for n in range(recipe.batches_per_step)]
+    step = [(batches.assemble(draw, torch.Generator().manual_seed(n)), n) for n, draw in enumerate(draws)]
+    if cuda:
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+    step_s = _seconds(lambda: optimiser.update(recipe.steps // 2, step), cuda, repeats=2)  # It stops on a NaN.
+    peak_gib = torch.cuda.max_memory_allocated() / 2**30 if cuda else None
+
+    batch = step[0][0]
+    one = Observation([images[:1] for images in batch.observation.images], batch.observation.state[:1])
+    backbone.eval()
+    with torch.no_grad(), optimiser.fast_arithmetic():
+        chunk_s = _seconds(lambda: backbone.sample(one, TEXTS[:1], batch.noise[:1]), cuda, repeats=5)
+        (state, skill), (other_state, other_skill) = (backbone.encode(one, [[text]]) for text in TEXTS[:2])
+        alone = backbone.sample(one, TEXTS[:1], batch.noise[:1])
+        both = Observation([images[:2] for images in batch.observation.images], batch.observation.state[:2])
+        padded = backbone.sample(both, [TEXTS[0], f"{TEXTS[1]} {TEXTS[2]}"], batch.noise[:2])[:1]
+    checks = {
+        "the instruction leaks into the state": all(torch.equal(state[key], other_state[key]) for key in state),
+        "the skill ignores the instruction": not all(torch.equal(skill[key], other_skill[key]) for key in skill),
+        "padding changes the actions": bool((alone - padded).norm() <= 0.1 * alone.norm()),
+    }
+    return {
+        "samples": recipe.batch_size * recipe.batches_per_step,
+        "step_s": step_s,
+        "chunk_s": chunk_s,
+        "peak_gib": peak_gib,
+        "failures": [fault for fault, passed in checks.items() if not passed],
+    }
+
+
+def _seconds(work: Callable[[], object], cuda: bool, repeats: int) -> float:
+    """The median, after one run to warm up."""
+    times = []
+    for _ in range(repeats + 1):
+        began = time.perf_counter()
+        work()
+        if cuda:
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - began)
+    return median(times[1:])

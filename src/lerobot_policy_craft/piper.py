@@ -1,0 +1,216 @@
+"""AgileX's Piper arm as a LeRobot robot, and a second one as its leader, on `piper-sdk`.
+
+Joints are in degrees and the gripper in millimetres. It has been run against a stand-in for the bus, not an arm.
+"""
+
+import logging
+import signal
+import threading
+import time
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import numpy as np
+from lerobot.cameras import CameraConfig, make_cameras_from_configs
+from lerobot.robots import Robot, RobotConfig
+from lerobot.teleoperators import Teleoperator, TeleoperatorConfig
+
+from lerobot_craft.errors import CraftError
+
+logger = logging.getLogger(__name__)
+
+NAMES = (*(f"joint_{number}.pos" for number in range(1, 7)), "gripper.pos")
+LOWEST = np.array([-150, 0, -170, -100, -70, -120, 0])  # From piper-sdk's JointCtrl and GripperCtrl.
+HIGHEST = np.array([150, 180, 0, 100, 70, 120, 70])
+_THOUSANDTHS = 1000
+_ANSWER_S = 3.0
+_STALE_S = 0.5
+_LONGEST_STEP_S = 0.1
+_MOST_LEAD_DEG = 10.0
+
+
+@dataclass(kw_only=True)
+class _Port:
+    port: str = "can0"
+    bus_type: str = "socketcan"
+    """A python-can interface."""
+
+
+@RobotConfig.register_subclass("craft_piper")
+@dataclass(kw_only=True)
+class PiperConfig(_Port, RobotConfig):
+    cameras: dict[str, CameraConfig] = field(default_factory=dict)
+    max_speed_deg_s: float = 45.0
+    gripper_torque_nm: float = 1.0
+    halt_after_s: float = 0.8
+    """Told to wait for this long in the middle of a task, the arm takes no more actions until it is reconnected."""
+
+
+@TeleoperatorConfig.register_subclass("craft_piper_leader")
+@dataclass(kw_only=True)
+class PiperLeaderConfig(_Port, TeleoperatorConfig):
+    port: str = "can1"
+
+
+class _Device:
+    """One arm on the bus. Its zero positions are kept in the arm, so LeRobot has nothing to calibrate."""
+
+    _arm: Any = None
+    is_calibrated = True
+    action_features = dict.fromkeys(NAMES, float)
+
+    @property
+    def is_connected(self) -> bool:
+        return self._arm is not None
+
+    def calibrate(self) -> None:
+        pass
+
+    def configure(self) -> None:
+        pass
+
+    def _open(self, port: _Port) -> None:
+        try:
+            from piper_sdk import C_PiperInterface_V2
+        except ModuleNotFoundError as error:
+            raise CraftError("The Piper arm needs piper-sdk. Install CRAFT with its `piper` extra.") from error
+        self._arm = C_PiperInterface_V2(port.port, can_auto_init=False)
+        self._arm.CreateCanBus(port.port, port.bus_type, judge_flag=port.bus_type == "socketcan")
+        self._arm.ConnectPort()
+        self._wait_until(lambda: self._arm.GetArmJointMsgs().Hz > 0, "sends no joint positions")
+
+    def _wait_until(self, ready: Any, fault: str) -> None:
+        deadline = time.monotonic() + _ANSWER_S
+        while not ready():
+            if time.monotonic() > deadline:
+                self._close()
+                raise ConnectionError(f"The Piper {fault}. Check its power and cable, and that the CAN port is up.")
+            time.sleep(0.02)
+
+    def _close(self) -> None:
+        self._arm.DisconnectPort()
+        self._arm = None
+
+    def _positions(self) -> np.ndarray:
+        joints = self._arm.GetArmJointMsgs()
+        if time.time() - joints.time_stamp > _STALE_S:
+            raise ConnectionError("The Piper has stopped sending its joint positions. Check its power and cable.")
+        angles = [getattr(joints.joint_state, f"joint_{number}") for number in range(1, 7)]
+        return np.array([*angles, self._arm.GetArmGripperMsgs().gripper_state.grippers_angle]) / _THOUSANDTHS
+
+
+class Piper(_Device, Robot):
+    """A target is never more than a short step ahead, so the arm also stops if this process dies.
+
+    After Ctrl-C or a lost server LeRobot would drive the arm back to where it started. It halts where it is instead.
+    """
+
+    config_class = PiperConfig
+    name = "craft_piper"
+    supports_command_hold = True
+    record_sent_action = True
+
+    def __init__(self, config: PiperConfig) -> None:
+        super().__init__(config)
+        if not (0 < config.max_speed_deg_s <= 180 and 0 < config.gripper_torque_nm <= 5):
+            raise CraftError("Give the Piper a max_speed_deg_s from 0 to 180 and a gripper_torque_nm from 0 to 5.")
+        self.config, self.cameras = config, make_cameras_from_configs(config.cameras)
+
+    @property
+    def observation_features(self) -> dict[str, Any]:
+        return self.action_features | {name: (c.height, c.width, 3) for name, c in self.config.cameras.items()}
+
+    def connect(self, calibrate: bool = True) -> None:
+        for camera in self.cameras.values():
+            camera.connect()
+        self._open(self.config)
+        self._wait_until(self._arm.EnablePiper, "does not enable its motors")
+        self._halted, self._moving = False, False
+        self._held_since: float | None = None
+        self._command(self._positions())
+        main = threading.current_thread() is threading.main_thread()
+        stops = (signal.SIGINT, signal.SIGTERM) if main else ()
+        self._handlers = {number: signal.signal(number, self._abort) for number in stops}
+
+    def _abort(self, number: int, frame: FrameType | None) -> None:
+        self._halted = True
+        if callable(previous := self._handlers[signal.Signals(number)]):
+            previous(number, frame)
+        elif previous == signal.SIG_DFL:
+            raise SystemExit(128 + number)
+
+    def get_observation(self) -> dict[str, Any]:
+        return _named(self._positions()) | {name: camera.read_latest() for name, camera in self.cameras.items()}
+
+    def send_action(self, action: dict[str, Any]) -> dict[str, Any]:
+        wanted, now = np.array([float(action[name]) for name in NAMES]), time.monotonic()
+        if self._held_since is not None and now - self._held_since > self.config.halt_after_s and not self._halted:
+            logger.warning("The Piper was left without actions, and now holds still until it is reconnected.")
+            self._halted = True
+        if self._halted or not np.isfinite(wanted).all():
+            self.hold()
+            if not self._halted:
+                raise CraftError(f"The Piper was sent an action that is not a number, and holds still: {action}")
+            return _named(self._target)
+        step = self.config.max_speed_deg_s * min(now - self._sent_at, _LONGEST_STEP_S)
+        target, measured = wanted.clip(LOWEST, HIGHEST), self._positions()
+        target[:6] = target[:6].clip(measured[:6] - _MOST_LEAD_DEG, measured[:6] + _MOST_LEAD_DEG)
+        target[:6] = target[:6].clip(self._target[:6] - step, self._target[:6] + step)
+        self._moving, self._held_since = True, None
+        self._command(target)
+        return _named(target)
+
+    def hold(self) -> None:
+        """Stop where it is. The gripper keeps its command, so nothing is dropped."""
+        if self._moving:
+            self._moving, self._held_since = False, time.monotonic()
+            self._command(np.append(self._positions()[:6], self._target[6]))
+
+    def _command(self, target: np.ndarray) -> None:
+        self._target, self._sent_at = target, time.monotonic()
+        *joints, gripper = np.rint(target * _THOUSANDTHS).astype(int).tolist()
+        self._arm.MotionCtrl_2(ctrl_mode=0x01, move_mode=0x01, move_spd_rate_ctrl=50)  # By CAN, in joint space.
+        self._arm.JointCtrl(*joints)
+        self._arm.GripperCtrl(max(gripper, 0), round(self.config.gripper_torque_nm * _THOUSANDTHS), 0x01, 0)
+
+    def disconnect(self) -> None:
+        """The motors stay on: without them the arm would fall."""
+        try:
+            self.hold()
+        finally:
+            self._close()
+            for number, handler in (
+                self._handlers.items() if threading.current_thread() is threading.main_thread() else ()
+            ):
+                signal.signal(number, handler)
+            for camera in self.cameras.values():
+                camera.disconnect()
+
+
+class PiperLeader(_Device, Teleoperator):
+    """A second arm on its own bus, moved by hand in teaching mode. It is only read."""
+
+    config_class = PiperLeaderConfig
+    name = "craft_piper_leader"
+    feedback_features: dict[str, type] = {}
+
+    def __init__(self, config: PiperLeaderConfig) -> None:
+        super().__init__(config)
+        self.config = config
+
+    def connect(self, calibrate: bool = True) -> None:
+        self._open(self.config)
+
+    def get_action(self) -> dict[str, Any]:
+        return _named(self._positions())
+
+    def send_feedback(self, feedback: dict[str, Any]) -> None:
+        pass
+
+    def disconnect(self) -> None:
+        self._close()
+
+
+def _named(values: np.ndarray) -> dict[str, Any]:
+    return dict(zip(NAMES, values.tolist(), strict=True))

@@ -1,0 +1,173 @@
+"""What the method assumes of every backbone, with queries on."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from models import ALL_BACKBONES, LARGE_BACKBONES, TEXTS, make_backbone, observe
+from test_method import make_batch
+from torch.testing import assert_close
+
+from lerobot_craft import CraftError
+from lerobot_policy_craft.backbones import backbone_class
+from lerobot_policy_craft.backbones.seam import Observation, Spec, take
+from lerobot_policy_craft.method.losses import losses
+
+CLOSE = {"atol": 2e-4, "rtol": 2e-4}
+every_backbone = pytest.mark.parametrize("name", ALL_BACKBONES)
+large_backbones = pytest.mark.parametrize("name", LARGE_BACKBONES)
+
+
+def first(observation):
+    return Observation([images[:1] for images in observation.images], observation.state[:1])
+
+
+def differ(a, b):
+    return any((a[key].float() - b[key].float()).abs().max() > 1e-3 for key in a)
+
+
+@every_backbone
+@torch.no_grad()
+def test_no_instruction_reaches_the_state_representation(name):
+    backbone, seen = make_backbone(name).eval(), observe(1)
+    state, skill = backbone.encode(seen, [TEXTS[:1]])
+    for texts in ([TEXTS[1]], [TEXTS[3]], [""], TEXTS[::-1]):
+        other_state, other_skill = backbone.encode(seen, [texts])
+        assert_close(backbone.ready(other_state), backbone.ready(state), **CLOSE)
+        assert differ(skill, take(other_skill, torch.tensor([0])))
+    assert differ(state, backbone.encode(replace(seen, images=observe(1).images), [TEXTS[:1]])[0])
+
+
+@every_backbone
+def test_neither_query_group_sees_the_other(name):
+    backbone = make_backbone(name).eval()
+    for number, other in enumerate((backbone.skill_queries, backbone.state_queries)):
+        tensors = [t for t in backbone.encode(observe(2), [TEXTS[:2], TEXTS[2:]])[number].values() if t.requires_grad]
+        own = backbone.state_queries if other is backbone.skill_queries else backbone.skill_queries
+        mine, theirs = torch.autograd.grad(sum(t.sin().sum() for t in tensors), [own, other], materialize_grads=True)
+        assert mine.abs().sum(dim=1).all() and not theirs.any()
+
+
+@every_backbone
+def test_queries_attend_both_ways_within_their_group(name):
+    backbone = make_backbone(name).eval()
+    skill = backbone.encode(observe(1), [TEXTS[:1]])[1]
+    key = next(iter(skill))
+    of_first_query = {"memory": lambda t: t[..., 0, :], "tokens": lambda t: t[:, 0], "queries": lambda t: t[:, :64]}[
+        key
+    ]
+    (gradient,) = torch.autograd.grad(of_first_query(skill[key]).sin().sum(), backbone.skill_queries)
+    assert gradient[-1].any()
+
+
+@every_backbone
+def test_queries_start_at_the_mean_embedding(name):
+    adapter = backbone_class(name)
+    source = adapter.source(None, True, TEXTS, {})
+    backbone = adapter(Spec(2, 5, 3, 4, 40, 40, source.architecture), source.tokenizer)
+    embedding = backbone.text.embedding if name == "nano" else backbone.embedding
+    noise = torch.cat([backbone.skill_queries, backbone.state_queries]) - embedding.weight.mean(dim=0)
+    assert noise.square().mean().sqrt().item() == pytest.approx(0.02, rel=0.05)
+    if hasattr(backbone, "embedding_scale") and name != "smolvla":  # Gemma scales inside its embedding module.
+        assert_close(embedding(torch.tensor([3])), embedding.weight[3:4] * backbone.embedding_scale)
+
+
+@every_backbone
+@torch.no_grad()
+def test_after_a_swap_the_expert_has_the_recipients_robot_state(name):
+    backbone, recipient, donor = make_backbone(name).eval(), observe(1), observe(1)
+    noisy, time = torch.randn(1, 4, backbone.action_width), torch.tensor([0.6])
+
+    def swapped(recipient, donor):
+        state, skill = backbone.encode(recipient, [TEXTS[:1]])[0], backbone.encode(donor, [TEXTS[3:]])[1]
+        return backbone.predict(noisy, time, state, skill)
+
+    moved = swapped(replace(recipient, state=-recipient.state), donor)
+    assert (moved - swapped(recipient, donor)).abs().max() > 1e-3
+    if name != "nano":  # Its skill queries see the robot's state, to tell which operation is under way.
+        assert_close(swapped(recipient, replace(donor, state=-donor.state)), swapped(recipient, donor), **CLOSE)
+
+
+@pytest.mark.parametrize(
+    ("name", "queries"), [*((n, (3, 2)) for n in ALL_BACKBONES), *((n, (0, 0)) for n in LARGE_BACKBONES)]
+)
+@torch.no_grad()
+def test_the_same_result_alone_or_padded_in_a_batch(name, queries):
+    backbone, seen = make_backbone(name, queries).eval(), observe(2)
+    noise = torch.randn(2, 4, backbone.action_width)
+    assert_close(
+        backbone.sample(seen, TEXTS[2:], noise)[:1], backbone.sample(first(seen), TEXTS[2:3], noise[:1]), **CLOSE
+    )
+
+
+@large_backbones
+def test_the_same_losses_and_gradients_with_gradient_checkpointing(name):
+    results = []
+    for checkpointing in (False, True):
+        backbone = make_backbone(name, dropout=0.2).train()
+        if checkpointing:
+            backbone.use_checkpointing()
+        batch, saved = make_batch(backbone), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda t, saved=saved: saved.append(t.numel()) or t, lambda t: t):
+            terms = losses(backbone, batch)
+        sum(terms.values()).backward()
+        results.append((terms, {n: p.grad for n, p in backbone.named_parameters() if p.grad is not None}, sum(saved)))
+    assert_close(results[0][:2], results[1][:2], **CLOSE)
+    assert results[1][2] < results[0][2] / 3
+
+
+@every_backbone
+def test_training_and_inference_paths_agree(name):
+    backbone, seen = make_backbone(name).train(), observe(2)
+    chunk = noise = torch.randn(2, 4, backbone.action_width)
+    state, skill = backbone.encode(seen, [TEXTS[:2], TEXTS[3:]])
+    steps, forward = backbone.integration_steps, backbone.flow.value == "noise_at_zero"
+    for step in range(steps):
+        time = torch.full((2,), step / steps if forward else 1 - step / steps)
+        velocity = backbone.predict(chunk, time, state, take(skill, torch.tensor([0, 2])))[0]
+        chunk = chunk + (velocity if forward else -velocity) / steps
+    expected = chunk[..., :3].clamp(-1, 1) if name == "groot" else chunk[..., :3]
+    assert_close(backbone.eval().sample(seen, TEXTS[::3], noise), expected, **CLOSE)
+
+
+def test_compared_predictions_share_their_dropout():
+    backbone = make_backbone("groot", dropout=0.3).train()
+    state, skill = backbone.encode(observe(4), [TEXTS[:1]] * 4)
+    inputs = (torch.randn(4, 4, backbone.action_width), torch.rand(4), state, take(skill, torch.arange(4).repeat(3)))
+    once, again = backbone.predict(*inputs), backbone.predict(*inputs)
+    assert torch.equal(once[0], once[1]) and torch.equal(once[0], once[2])
+    assert not torch.allclose(once, again)
+
+
+@pytest.mark.parametrize("adapt", ["full", "lora", "frozen"])
+@large_backbones
+def test_adaptation_modes_train_what_the_paper_says(name, adapt):
+    backbone = make_backbone(name, adapt=adapt).train()
+    sum(losses(backbone, make_batch(backbone)).values()).backward()
+    assert not [n for n, p in backbone.named_parameters() if p.requires_grad and p.grad is None]
+    assert all(p.requires_grad for p in (*backbone.expert_parameters(), backbone.skill_queries, backbone.state_queries))
+    vlm = {n: p for n, p in backbone.vlm.named_parameters() if p.requires_grad}
+    assert {"lora_" in n for n in vlm} == {"full": {False}, "lora": {True}, "frozen": set()}[adapt]
+    assert any("vis" in n for n in vlm) == (adapt != "frozen")
+    if adapt == "lora":
+        scales = {module.scaling["default"] for module in backbone.vlm.modules() if hasattr(module, "lora_A")}
+        assert scales == {2 if name == "groot" else 1}
+        assert {len(p) for n, p in vlm.items() if "lora_A" in n} == {16}
+
+
+@large_backbones
+def test_an_instruction_is_never_cut(name):
+    backbone, text = make_backbone(name).eval(), "pick " * 250
+    with pytest.raises(CraftError, match="text_limit"):
+        backbone.check(backbone.spec, backbone.tokenizer, [text])
+    with pytest.raises(CraftError, match="tokens"):
+        backbone.encode(observe(1), [[text]])
+    with pytest.raises(CraftError, match="action of 1 to 32"):
+        backbone.check(replace(backbone.spec, action_dim=33), backbone.tokenizer, TEXTS)
+
+
+@every_backbone
+def test_any_camera_size_and_resizing_twice_changes_nothing(name):
+    backbone, seen = make_backbone(name).eval(), observe(1, (90, 160))
+    small = replace(seen, images=[backbone.resize(images) for images in seen.images])
+    assert_close(backbone.encode(seen, [TEXTS]), backbone.encode(small, [TEXTS]))

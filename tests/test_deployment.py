@@ -17,6 +17,7 @@ from models import ALL_BACKBONES
 from safetensors.torch import load_file, save_file
 
 from lerobot_craft import CraftError, train
+from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.sim.world import ACTION_NAMES, STATE_NAMES
 from lerobot_policy_craft.actor import Actor
 
@@ -60,8 +61,6 @@ def test_lerobot_eval(policies, name, tmp_path):
 
 def recorded_rollout(tmp_path, *options):
     """The number of different actions that the robot was sent in five seconds."""
-    from lerobot_craft.data.dataset import Dataset
-
     record = [
         "--dataset.repo_id=local/rollout_test",
         f"--dataset.root={tmp_path / 'rollout'}",
@@ -70,10 +69,12 @@ def recorded_rollout(tmp_path, *options):
     record += [
         f"--dataset.single_task={TASK}",
         "--dataset.fps=20",
+        "--dataset.num_episodes=1",
+        "--dataset.episode_time_s=5",
         "--dataset.video=false",
         "--dataset.streaming_encoding=false",
     ]
-    run("lerobot-rollout", "--strategy.type=sentry", *ROBOT, *record, "--duration=5", *options)
+    run("lerobot-rollout", "--strategy.type=episodic", *ROBOT, *record, *options)
     return len(
         {action.tobytes() for recording in Dataset(tmp_path / "rollout").recordings() for action in recording.action}
     )

@@ -43,7 +43,7 @@ def test_speed_and_joint_limits_are_on_by_default(bus):
     arm, port = bus
     arm.position[4] = 65_000
     with make_robot_from_config(PiperConfig(**port)) as robot:
-        assert list(robot.get_observation().values()) == [0, 90, -90, 0, 65, 0, 30]
+        assert [robot.get_observation()[name] for name in NAMES] == [0, 90, -90, 0, 65, 0, 30]
         began = time.monotonic()
         sent = drive(robot, [140, 90, -90, 0, 500, 0, 900], seconds=0.5)
         assert 5 < sent[0] <= 45 * (time.monotonic() - began)

@@ -113,7 +113,7 @@ def test_two_processes_train_as_one_that_accumulates(demonstrations, tmp_path):
 def test_the_moving_average_by_hand(on_cpu):
     backbone, recipe = (
         make_backbone("nano"),
-        Recipe(steps=1000, ema=0.9, ema_on_cpu=on_cpu, warmup=0, learning_rate=0.01),
+        Recipe(method="craft-plus", steps=1000, ema=0.9, ema_on_cpu=on_cpu, warmup=0, learning_rate=0.01),
     )
     optimiser, batch = Optimiser(backbone, recipe, Accelerator(cpu=True), "fp32"), make_batch(backbone)
     start = expected = backbone.skill_queries.detach().clone()

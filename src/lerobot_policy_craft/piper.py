@@ -3,12 +3,9 @@
 Joints are in degrees and the gripper in millimetres. It has been run against a stand-in for the bus, not an arm.
 """
 
-import logging
-import signal
-import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -18,11 +15,12 @@ from lerobot.teleoperators import Teleoperator, TeleoperatorConfig
 
 from lerobot_craft.errors import CraftError
 
-logger = logging.getLogger(__name__)
-
 NAMES = (*(f"joint_{number}.pos" for number in range(1, 7)), "gripper.pos")
 LOWEST = np.array([-150, 0, -170, -100, -70, -120, 0])  # From piper-sdk's JointCtrl and GripperCtrl.
 HIGHEST = np.array([150, 180, 0, 100, 70, 120, 70])
+_HOMING = "homing.pos"
+"""LeRobot's move back to the start replays every `.pos` that it observed, while a policy or a leader sends only the
+declared features. This undeclared one therefore marks that move, which would follow Ctrl-C or a lost server."""
 _THOUSANDTHS = 1000
 _ANSWER_S = 3.0
 _STALE_S = 0.5
@@ -43,8 +41,8 @@ class PiperConfig(_Port, RobotConfig):
     cameras: dict[str, CameraConfig] = field(default_factory=dict)
     max_speed_deg_s: float = 45.0
     gripper_torque_nm: float = 1.0
-    halt_after_s: float = 0.8
-    """Told to wait for this long in the middle of a task, the arm takes no more actions until it is reconnected."""
+    follow_homing: bool = False
+    """Whether to obey when LeRobot drives the arm back to where it started, as it does even after a fault."""
 
 
 @TeleoperatorConfig.register_subclass("craft_piper_leader")
@@ -80,7 +78,7 @@ class _Device:
         self._arm.ConnectPort()
         self._wait_until(lambda: self._arm.GetArmJointMsgs().Hz > 0, "sends no joint positions")
 
-    def _wait_until(self, ready: Any, fault: str) -> None:
+    def _wait_until(self, ready: Callable[[], bool], fault: str) -> None:
         deadline = time.monotonic() + _ANSWER_S
         while not ready():
             if time.monotonic() > deadline:
@@ -101,10 +99,7 @@ class _Device:
 
 
 class Piper(_Device, Robot):
-    """A target is never more than a short step ahead, so the arm also stops if this process dies.
-
-    After Ctrl-C or a lost server LeRobot would drive the arm back to where it started. It halts where it is instead.
-    """
+    """A target is never more than a short step ahead, so the arm also stops if this process dies."""
 
     config_class = PiperConfig
     name = "craft_piper"
@@ -126,45 +121,33 @@ class Piper(_Device, Robot):
             camera.connect()
         self._open(self.config)
         self._wait_until(self._arm.EnablePiper, "does not enable its motors")
-        self._halted, self._moving = False, False
-        self._held_since: float | None = None
+        self._moving = False
         self._command(self._positions())
-        main = threading.current_thread() is threading.main_thread()
-        stops = (signal.SIGINT, signal.SIGTERM) if main else ()
-        self._handlers = {number: signal.signal(number, self._abort) for number in stops}
-
-    def _abort(self, number: int, frame: FrameType | None) -> None:
-        self._halted = True
-        if callable(previous := self._handlers[signal.Signals(number)]):
-            previous(number, frame)
-        elif previous == signal.SIG_DFL:
-            raise SystemExit(128 + number)
 
     def get_observation(self) -> dict[str, Any]:
-        return _named(self._positions()) | {name: camera.read_latest() for name, camera in self.cameras.items()}
+        images = {name: camera.read_latest() for name, camera in self.cameras.items()}
+        return _named(self._positions()) | images | {_HOMING: 0.0}
 
     def send_action(self, action: dict[str, Any]) -> dict[str, Any]:
         wanted, now = np.array([float(action[name]) for name in NAMES]), time.monotonic()
-        if self._held_since is not None and now - self._held_since > self.config.halt_after_s and not self._halted:
-            logger.warning("The Piper was left without actions, and now holds still until it is reconnected.")
-            self._halted = True
-        if self._halted or not np.isfinite(wanted).all():
+        if not np.isfinite(wanted).all():
             self.hold()
-            if not self._halted:
-                raise CraftError(f"The Piper was sent an action that is not a number, and holds still: {action}")
+            raise CraftError(f"The Piper was sent an action that is not a number, and holds still: {action}")
+        if _HOMING in action and not self.config.follow_homing:
+            self.hold()
             return _named(self._target)
         step = self.config.max_speed_deg_s * min(now - self._sent_at, _LONGEST_STEP_S)
         target, measured = wanted.clip(LOWEST, HIGHEST), self._positions()
         target[:6] = target[:6].clip(measured[:6] - _MOST_LEAD_DEG, measured[:6] + _MOST_LEAD_DEG)
         target[:6] = target[:6].clip(self._target[:6] - step, self._target[:6] + step)
-        self._moving, self._held_since = True, None
+        self._moving = True
         self._command(target)
         return _named(target)
 
     def hold(self) -> None:
         """Stop where it is. The gripper keeps its command, so nothing is dropped."""
         if self._moving:
-            self._moving, self._held_since = False, time.monotonic()
+            self._moving = False
             self._command(np.append(self._positions()[:6], self._target[6]))
 
     def _command(self, target: np.ndarray) -> None:
@@ -180,10 +163,6 @@ class Piper(_Device, Robot):
             self.hold()
         finally:
             self._close()
-            for number, handler in (
-                self._handlers.items() if threading.current_thread() is threading.main_thread() else ()
-            ):
-                signal.signal(number, handler)
             for camera in self.cameras.values():
                 camera.disconnect()
 

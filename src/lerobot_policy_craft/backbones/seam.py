@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
-import torch
 from lerobot.configs import NormalizationMode
 from lerobot.policies.common.flow_matching import FlowConvention, euler_integrate
 from tokenizers import Tokenizer
@@ -188,4 +187,4 @@ def _frozen(parameters: Iterator[nn.Parameter]) -> Iterator[None]:
 
 def make_queries(count: int, embeddings: Tensor) -> Tensor:
     """The paper's initial queries (B.1): the mean token embedding plus Gaussian noise of 0.02."""
-    return embeddings.detach().float().mean(dim=0) + 0.02 * torch.randn(count, embeddings.shape[1])
+    return embeddings.detach().float().mean(dim=0) + 0.02 * embeddings.new_empty(count, embeddings.shape[1]).normal_()

@@ -128,14 +128,15 @@ def test_the_light_commands_never_import_pytorch(demonstrations, demo, tmp_path)
         "import sys, lerobot_craft as craft, lerobot_craft.cli\n"
         "assert 'numpy' not in sys.modules\n"
         "data, run, out = sys.argv[1:]\n"
-        "craft.audit(data), craft.segment(data, out + '/labels.json'), craft.write_report([run], out + '/report.html')\n"
+        "craft.audit(data), craft.segment(data, out + '/labels.json')\n"
+        "craft.write_report([run], out + '/report.html')\n"
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script, demonstrations, demo / "runs" / "ft", tmp_path], check=True)
 
 
 def test_the_gpu_check_needs_neither_datasets_nor_av_nor_mujoco():
-    script = "import sys; sys.modules.update(datasets=None, av=None, mujoco=None); from lerobot_craft.cli import main; main()"
+    script = "import sys; sys.modules.update(datasets=None, av=None, mujoco=None); import lerobot_craft.__main__"
     result = subprocess.run(
         [sys.executable, "-c", script, "gpu-check", "--tiny", "--json"], capture_output=True, text=True
     )

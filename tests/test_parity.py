@@ -1,4 +1,4 @@
-"""With queries off, each adapter is LeRobot's model: loaded from its checkpoint, against its processors and its code."""
+"""With queries off, each adapter is LeRobot's model: loaded from its checkpoint, against its own code."""
 
 import pytest
 import torch

@@ -119,7 +119,8 @@ def _plan_text(plan: dict[str, Any]) -> str:
     unfed = f" (the data cannot feed: {', '.join(plan['losses_without_data'])})" if plan["losses_without_data"] else ""
     return (
         f"Model    {plan['backbone']}, {plan['base']}, adapt {recipe['adapt']}\n"
-        f"Data     {plan['episodes']} episodes, {plan['with_skill_labels']} with skill labels, {plan['held_out']} held out; "
+        f"Data     {plan['episodes']} episodes, {plan['with_skill_labels']} with skill labels, "
+        f"{plan['held_out']} held out; "
         f"{plan['demonstrated']} combinations demonstrated, {plan['undemonstrated']} to unlock\n"
         f"Cameras  {', '.join(cameras)}{unused}\n"
         f"Method   {plan['method']}: {', '.join(plan['losses'])}{unfed}\n"

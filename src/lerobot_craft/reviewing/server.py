@@ -21,7 +21,7 @@ _TRANSITIONS: TypeAdapter[list[int] | None] = TypeAdapter(list[StrictInt] | None
 
 
 class ReviewServer(ThreadingHTTPServer):
-    """Every address starts with a secret, which keeps out other users of this machine and other pages in the browser."""
+    """Every address starts with a secret, which keeps out this machine's other users and the browser's other pages."""
 
     def __init__(self, desk: Desk, port: int = 0) -> None:
         try:

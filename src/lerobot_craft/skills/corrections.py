@@ -62,7 +62,7 @@ class Corrections(BaseModel):
             '# Combinations never to make, such as [["pick", "knife"], ["place", "*"]].',
             f"exclude = {toml(self.exclude)}",
             "",
-            '# Names for one thing, such as "red block" = ["red cube"]. An empty list keeps a name apart from look-alikes.',
+            '# Names for one thing: "red block" = ["red cube"]. An empty list keeps a name apart from look-alikes.',
             "[aliases]",
             *(f"{toml(name)} = {toml(others)}" for name, others in self.aliases.items()),
             "",

@@ -91,7 +91,7 @@ def test_eval_takes_several_seeds_and_prints_one_document(trained, monkeypatch, 
         ("train nowhere --out OUT", "no dataset at nowhere"),
         ("train RUN --out OUT", "meta/info.json"),
         ("train DATA --out OUT --backbone pi5", "Did you mean 'pi05'"),
-        ("train DATA --out OUT --method best", "ft, craft, craft-plus"),
+        ("train DATA --out OUT --method best", "craft, craft-plus, ft"),
         ("train DATA --out OUT --steps 0", "steps cannot be 0"),
         ("train DATA --out OUT --set learningrate=1", "Did you mean 'learning_rate'"),
         ("train DATA --out OUT --set tiny=1", "own option"),
@@ -136,7 +136,9 @@ def test_the_light_commands_never_import_pytorch(demonstrations, demo, tmp_path)
 
 
 def test_the_gpu_check_needs_neither_datasets_nor_av_nor_mujoco():
-    script = "import sys; sys.modules.update(datasets=None, av=None, mujoco=None); import lerobot_craft.__main__"
+    script = (
+        "import sys; sys.modules.update(datasets=None, av=None, mujoco=None); import lerobot_craft.cli as c; c.main()"
+    )
     result = subprocess.run(
         [sys.executable, "-c", script, "gpu-check", "--tiny", "--json"], capture_output=True, text=True
     )

@@ -14,10 +14,13 @@ _HOMES = {
     "demo": "lerobot_craft.showcase",
     "evaluate": "lerobot_policy_craft.evaluation.evaluate",
     "gpu_check": "lerobot_policy_craft.gpu_check",
+    "guide": "lerobot_policy_craft.guidance",
     "probe": "lerobot_policy_craft.evaluation.probe",
+    "reproduce": "lerobot_policy_craft.studies.reproduce",
     "review": "lerobot_craft.reviewing.server",
     "segment": "lerobot_craft.segmentation.segment",
     "train": "lerobot_policy_craft.train",
+    "trials": "lerobot_craft.trialling",
     "write_report": "lerobot_craft.report.page",
 }
 __all__ = ["CraftError", *_HOMES]

@@ -111,6 +111,15 @@ def audit(*paths: str | Path, skills: str | Path | None = None, write_skills: st
     )
 
 
+def instructions_in(path: str | Path) -> list[str]:
+    """Those of a dataset or a text file, each once."""
+    if Path(path).is_file():
+        return list(dict.fromkeys(line.strip() for line in _lines(Path(path))))
+    from lerobot_craft.data.dataset import Dataset
+
+    return list(dict.fromkeys(recording.instruction for recording in Dataset(path).recordings()))
+
+
 def _lines(path: Path) -> list[str]:
     try:
         text = path.read_text(encoding="utf-8-sig")

@@ -1,6 +1,7 @@
 """The one error that means "the input is wrong", as opposed to "the program is"."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -15,3 +16,12 @@ def choose[T](kind: str, name: str, choices: Mapping[str, T]) -> T:
     near = get_close_matches(name, list(choices), n=1)
     hint = f" Did you mean {near[0]!r}?" if near else ""
     raise CraftError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+@contextmanager
+def needs_extra(feature: str, extra: str) -> Iterator[None]:
+    """Around imports that only an extra provides."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise CraftError(f"{feature} needs {error.name}. Install CRAFT with its `{extra}` extra.") from error

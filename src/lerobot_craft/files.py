@@ -61,6 +61,15 @@ class Document(BaseModel):
     version: Literal[1] = 1
 
     @classmethod
+    def of(cls, **options: object) -> Self:
+        """From a command's options."""
+        try:
+            return cls.model_validate(options)
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise CraftError(f"--{first['loc'][0]} cannot be {first['input']}. {first['msg']}.") from error
+
+    @classmethod
     def read(cls, path: Path) -> Self:
         try:
             return cls.model_validate_json(path.read_text(encoding="utf-8-sig"))

@@ -86,6 +86,7 @@ class Evaluation(Document):
     seeds: list[int]
     max_steps: int
     image_size: int
+    meshes: str = "simple"
     mujoco: str
     renderer: int
     method: str

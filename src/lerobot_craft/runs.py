@@ -55,6 +55,11 @@ def evaluation_file(run: Path, benchmark: str, split: str, trials: int, seeds: S
     return run / EVALUATIONS / f"{benchmark}_{split}_{trials}-trials_seeds-{name}.json"
 
 
+def kept_policy(run: Path, step: int) -> Path:
+    """Where `--keep-checkpoints` puts each candidate."""
+    return run / "kept" / f"step-{step}"
+
+
 def policy_folder(run: Path) -> Path:
     """The LeRobot policy of a run, or `run` itself if it is one."""
     for folder in (run / POLICY, run):

@@ -1,25 +1,20 @@
 """`craft demo`: record, train three policies, roll them out and report."""
 
 import json
-import multiprocessing
-import os
-import threading
-from collections.abc import Callable, Sequence
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from lerobot_craft.collection import collect
-from lerobot_craft.errors import CraftError
 from lerobot_craft.files import Document, atomic, claim
-from lerobot_craft.progress import cores, say
+from lerobot_craft.progress import say
 from lerobot_craft.report.page import write_report
 from lerobot_craft.results import Evaluation
 from lerobot_craft.runs import POLICY, evaluation_file
 from lerobot_craft.segmentation.segment import segment
 from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.workers import workers
 
 METHODS = ("ft", "craft", "craft-plus")
 
@@ -47,11 +42,7 @@ def demo(
     """
     out = Path(out)
     get_benchmark(benchmark)
-    try:
-        job = _Job(benchmark=benchmark, seed=seed, scenes=scenes, steps=steps, trials=trials)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise CraftError(f"--{first['loc'][0]} cannot be {first['input']}. {first['msg']}.") from error
+    job = _Job.of(benchmark=benchmark, seed=seed, scenes=scenes, steps=steps, trials=trials)
     with claim(out, "demo.json", job):
         if not (out / "dataset").exists():
             collect(benchmark, out / "dataset", scenes=scenes, seed=seed)
@@ -59,7 +50,8 @@ def demo(
             segment(out / "dataset", out / "labels.json")
         runs = {method: out / "runs" / method for method in METHODS}
         files = {method: evaluation_file(run, benchmark, "test", trials, [seed]) for method, run in runs.items()}
-        _side_by_side([partial(_train_and_evaluate, out, job, m) for m in METHODS if not files[m].exists()])
+        with workers(len(METHODS)) as run:  # Even on two cores: three jobs at once end sooner than two and then one.
+            run([partial(_train_and_evaluate, out, job, m) for m in METHODS if not files[m].exists()])
         results = {method: Evaluation.read(file) for method, file in files.items()}
         with atomic(out / "results.json") as scratch:
             scratch.write_text(
@@ -71,34 +63,10 @@ def demo(
 
 
 def _train_and_evaluate(out: Path, job: _Job, method: str) -> None:
-    import torch
-
     from lerobot_policy_craft.evaluation.evaluate import evaluate
     from lerobot_policy_craft.train import train
 
-    torch.set_num_threads(max(cores() // len(METHODS), 1))
     run = out / "runs" / method
     if not (run / POLICY).exists():
         train(out / "dataset", run, labels=out / "labels.json", method=method, steps=job.steps, seed=job.seed)
     evaluate(run, job.benchmark, trials=job.trials, seeds=[job.seed])
-
-
-def _side_by_side(jobs: Sequence[Callable[[], None]]) -> None:
-    """All at once, even on two cores: three jobs that share them finish sooner than two and then one."""
-    if not jobs:
-        return
-    context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(len(jobs), context, initializer=_exit_with_parent) as pool:
-        for future in [pool.submit(job) for job in jobs]:
-            future.result()
-
-
-def _exit_with_parent() -> None:
-    """A worker that outlived a killed demo would keep its run folder locked."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

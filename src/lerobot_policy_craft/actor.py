@@ -1,5 +1,6 @@
 """A saved LeRobot policy with its processors, as one function from raw observations to raw actions."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,11 +8,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from huggingface_hub import snapshot_download
 from lerobot.configs import PreTrainedConfig
 from lerobot.policies.factory import get_policy_class, make_pre_post_processors
 from lerobot.policies.pretrained import PreTrainedPolicy
 from lerobot.processor import PolicyProcessorPipeline, RenameObservationsProcessorStep
-from lerobot.utils.device_utils import auto_select_torch_device
 from safetensors import SafetensorError, safe_open
 
 from lerobot_craft.data.dataset import ACTION, STATE, Dataset
@@ -28,8 +29,9 @@ class Actor:
 
     @classmethod
     def load(cls, run: str | Path) -> "Actor":
-        folder = policy_folder(Path(run))
-        device = auto_select_torch_device().type
+        """`run` is a run, or a LeRobot policy by folder or Hub id."""
+        folder = policy_folder(_download(str(run)) if _is_hub_id(run) else Path(run))
+        device = getattr(torch.accelerator.current_accelerator(check_available=True), "type", "cpu")
         try:
             config = PreTrainedConfig.from_pretrained(folder, cli_overrides=[f"--device={device}"])
             policy = get_policy_class(config.type).from_pretrained(folder, config=config)
@@ -44,6 +46,29 @@ class Actor:
         for part in (self.policy, self.preprocessor, self.postprocessor):
             part.save_pretrained(folder)
 
+    def reset(self) -> None:
+        for part in (self.policy, self.preprocessor, self.postprocessor):
+            part.reset()
+
+    def prepare(self, inputs: Mapping[str, np.ndarray], instructions: Sequence[str]) -> dict[str, Any]:
+        batch: dict[str, Any] = {"task": list(instructions)}
+        for key, values in inputs.items():
+            tensor = torch.as_tensor(values)
+            batch[key] = tensor.permute(0, 3, 1, 2) / 255 if tensor.dtype == torch.uint8 else tensor
+        return self.preprocessor(batch)
+
+    @torch.no_grad()
+    def step(self, inputs: Mapping[str, np.ndarray], instructions: Sequence[str], seed: int) -> np.ndarray:
+        """(batch, action): the next action of episodes that began at `reset`."""
+        torch.manual_seed(seed)
+        return self.postprocessor(self.policy.select_action(self.prepare(inputs, instructions))).float().numpy()
+
+    @property
+    def renamed(self) -> dict[str, str]:
+        """From the names of the data that it trained on to its own, where they differ."""
+        steps = [step for step in self.preprocessor.steps if isinstance(step, RenameObservationsProcessorStep)]
+        return {old: new for step in steps for old, new in step.rename_map.items()}
+
     @torch.no_grad()
     def chunks(self, inputs: Mapping[str, np.ndarray], instructions: Sequence[str], seeds: Sequence[int]) -> np.ndarray:
         """(batch, step, action) in the dataset's units. Images are (batch, height, width, 3) uint8.
@@ -51,11 +76,7 @@ class Actor:
         Each sample's noise comes from its own seed, so it does not matter what else is in the batch.
         Policies other than ours draw their own noise, from the first seed.
         """
-        batch: dict[str, Any] = {"task": list(instructions)}
-        for key, values in inputs.items():
-            tensor = torch.as_tensor(values)
-            batch[key] = tensor.permute(0, 3, 1, 2) / 255 if tensor.dtype == torch.uint8 else tensor
-        batch = self.preprocessor(batch)
+        batch = self.prepare(inputs, instructions)
         if isinstance(self.policy, CraftPolicy):
             noise = torch.cat([self.policy.noise(1, torch.Generator().manual_seed(seed)) for seed in seeds])
             return self.postprocessor(self.policy.sample(batch, list(instructions), noise)).numpy()
@@ -64,9 +85,7 @@ class Actor:
 
     def cameras_in(self, dataset: Dataset) -> list[str]:
         """The dataset's cameras that this policy reads. Refuses a dataset from another robot."""
-        config = self.policy.config
-        steps = [step for step in self.preprocessor.steps if isinstance(step, RenameObservationsProcessorStep)]
-        renamed = {old: new for step in steps for old, new in step.rename_map.items()}
+        config, renamed = self.policy.config, self.renamed
         cameras = [camera for camera in dataset.cameras if renamed.get(camera, camera) in config.image_features]
         enough = len(config.image_features) if isinstance(self.policy, CraftPolicy) else 1  # Others mask the rest.
         state = (
@@ -85,6 +104,20 @@ class Actor:
                 "Give a dataset from the robot that it was trained for."
             )
         return cameras
+
+
+def _is_hub_id(run: str | Path) -> bool:
+    """A name in a folder that exists here is taken for a mistyped path, and never sent to the Hub."""
+    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(run))) and not Path(run).parent.exists()
+
+
+def _download(name: str) -> Path:
+    try:
+        return Path(snapshot_download(name))
+    except (OSError, ValueError) as error:
+        raise CraftError(
+            f"There is no run at {name}, and the Hub gave no such policy: {str(error).splitlines()[0]} Check the name."
+        ) from error
 
 
 def _require_loaded(policy: PreTrainedPolicy, folder: Path) -> None:

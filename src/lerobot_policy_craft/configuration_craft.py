@@ -31,6 +31,14 @@ class CraftConfig(PreTrainedConfig):
     instructions: list[str] = field(default_factory=list)
     """Those that it was trained on, and their skills, to warn when it is asked for something else."""
     skills: list[list[str]] = field(default_factory=list)
+    data: str = ""
+    """A digest of what it was trained on."""
+    simulator: dict[str, Any] = field(default_factory=dict)
+    """The simulator's version and render settings, if that data came from `craft collect`."""
+    calibration: dict[str, Any] | None = None
+    """For a method that chooses what the model reads: see `Method.calibrate`."""
+    guidance: float | None = None
+    """CAG-VA's strength, for a policy from `craft guide`."""
     normalization_mapping: dict[str, NormalizationMode] = field(default_factory=dict)
     rtc_config: RTCConfig | None = None
     push_to_hub: bool = False

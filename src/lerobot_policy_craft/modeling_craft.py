@@ -4,6 +4,7 @@ import logging
 from collections import deque
 from collections.abc import Iterator
 from contextlib import nullcontext
+from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,8 +20,9 @@ from lerobot_craft.errors import CraftError
 from lerobot_craft.skills.instruction import describe, find
 from lerobot_craft.skills.parse import parse
 from lerobot_policy_craft.backbones import backbone_class
-from lerobot_policy_craft.backbones.seam import Observation, Source
+from lerobot_policy_craft.backbones.seam import Field, Observation, Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
+from lerobot_policy_craft.method.interface import get_method
 from lerobot_policy_craft.method.losses import Batch, losses
 
 logger = logging.getLogger(__name__)
@@ -46,6 +48,9 @@ class CraftPolicy(PreTrainedPolicy):
         if source and source.base:
             self.backbone.load_base(source.base)
         self.backbone.adapt(config.adapt)
+        self.vision_only = None if config.guidance is None else deepcopy(self.backbone)
+        self._method = None if config.calibration is None else get_method(config.method)
+        self.remembers = bool(self._method and self._method.remembers)
         self._checked = set(config.instructions)
         self.init_rtc_processor()
         self.reset()
@@ -72,6 +77,7 @@ class CraftPolicy(PreTrainedPolicy):
     def reset(self) -> None:
         self._action_queue: deque[Tensor] = deque()
         self._queued_for: list[str] = []
+        self._prompter = self._method.prompter(self.config.calibration or {}) if self._method else None
 
     def forward(self, batch: dict[str, Any]) -> tuple[Tensor, dict[str, float]]:
         """The flow-matching loss alone. CRAFT's other terms need the batches that `craft train` builds."""
@@ -79,7 +85,7 @@ class CraftPolicy(PreTrainedPolicy):
         valid = ~batch.get("action_is_pad", torch.zeros_like(actions[..., 0], dtype=torch.bool))
         time = self.backbone.flow_time(torch.rand(len(actions), device=actions.device))
         instructions = [[text] for text in batch["task"]]
-        flow = Batch(self._observation(batch), instructions, actions, valid, valid, self.noise(len(actions)), time)
+        flow = Batch(self.observation(batch), instructions, actions, valid, valid, self.noise(len(actions)), time)
         loss = losses(self.backbone, flow)["flow"]
         return loss, {"flow": loss.item()}
 
@@ -115,7 +121,15 @@ class CraftPolicy(PreTrainedPolicy):
         device = noise.device
         fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
         with torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if fast else nullcontext():
-            return self.backbone.sample(self._observation(batch), instructions, noise, **guidance)
+            return self.backbone.integrate(self._field(self.observation(batch), instructions), noise, **guidance)
+
+    def _field(self, observation: Observation, instructions: list[str]) -> Field:
+        texts = self._prompter(instructions, observation.state) if self._prompter else instructions
+        told = self.backbone.field(observation, texts)
+        if self.vision_only is None:
+            return told
+        untold, strength = self.vision_only.field(observation, [""] * len(texts)), float(self.config.guidance or 0)
+        return lambda noisy, time: torch.lerp(untold(noisy, time), told(noisy, time), strength)  # Equation 9.
 
     @torch.no_grad()
     def select_action(self, batch: dict[str, Any], noise: Tensor | None = None, **_: Any) -> Tensor:
@@ -144,7 +158,7 @@ class CraftPolicy(PreTrainedPolicy):
         elif not any(find(entity, text) for entity in entities):
             logger.warning("%r names nothing that was demonstrated.", text)
 
-    def _observation(self, batch: dict[str, Any]) -> Observation:
+    def observation(self, batch: dict[str, Any]) -> Observation:
         if missing := [key for key in self.config.input_features or {} if key not in batch]:
             raise CraftError(f"The observation lacks {', '.join(missing)}. Supply it, or map a name with --rename_map.")
         images = [batch[key] for key in self.config.image_features]

@@ -13,7 +13,7 @@ from lerobot.cameras import CameraConfig, make_cameras_from_configs
 from lerobot.robots import Robot, RobotConfig
 from lerobot.teleoperators import Teleoperator, TeleoperatorConfig
 
-from lerobot_craft.errors import CraftError
+from lerobot_craft.errors import CraftError, needs_extra
 
 NAMES = (*(f"joint_{number}.pos" for number in range(1, 7)), "gripper.pos")
 LOWEST = np.array([-150, 0, -170, -100, -70, -120, 0])  # From piper-sdk's JointCtrl and GripperCtrl.
@@ -69,10 +69,8 @@ class _Device:
         pass
 
     def _open(self, port: _Port) -> None:
-        try:
+        with needs_extra("The Piper arm", "piper"):
             from piper_sdk import C_PiperInterface_V2
-        except ModuleNotFoundError as error:
-            raise CraftError("The Piper arm needs piper-sdk. Install CRAFT with its `piper` extra.") from error
         self._arm = C_PiperInterface_V2(port.port, can_auto_init=False)
         self._arm.CreateCanBus(port.port, port.bus_type, judge_flag=port.bus_type == "socketcan")
         self._arm.ConnectPort()

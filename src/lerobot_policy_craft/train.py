@@ -37,6 +37,7 @@ def train(
     skip: Collection[int] = (),
     cameras: Sequence[str] = (),
     select: str = "held-out",
+    keep_checkpoints: bool = False,
     log: Sequence[str] = (),
     push_to_hub: str | None = None,
     dry_run: bool = False,
@@ -46,6 +47,7 @@ def train(
 
     `settings` are fields of `Recipe`, such as `method`, `steps` and `seed`. `select` picks the checkpoint to keep:
     by error on `held-out` episodes, by success in a benchmark's validation scenes, or the `last`.
+    With `keep_checkpoints`, every candidate stays in `out/kept`.
     """
     out = Path(out)
     recipe = make_recipe(backbone, tiny, preset, settings)
@@ -77,7 +79,7 @@ def train(
         select=select,
         recipe=recipe.model_dump(mode="json"),
         cameras=list(plan.config.camera_slots),
-        data=corpus.digest(),
+        data=plan.config.data,
         episodes=len(corpus.recordings),
         held_out=plan.held_out,
     )
@@ -90,7 +92,7 @@ def train(
         else:
             if main and not (out / LABELS_FILE).exists():
                 corpus.labels.write(out / LABELS_FILE)
-            trainer = Trainer(plan, out, accelerator)
+            trainer = Trainer(plan, out, accelerator, keep_checkpoints)
             trainer.fit(trainer.held_out_score if select == "held-out" else validator, log)
     if push_to_hub and main:
         upload(out, push_to_hub)
@@ -99,14 +101,15 @@ def train(
 
 def _benchmark_validator(name: str, plan: Plan) -> Validator:
     from lerobot_craft.sim.benchmark import get_benchmark
-    from lerobot_policy_craft.evaluation.rollouts import image_size, roll_out, schedule
+    from lerobot_policy_craft.evaluation.players import LocalPlayer, fit
+    from lerobot_policy_craft.evaluation.rollouts import roll_out, schedule
 
     benchmark = get_benchmark(name)
-    image_size(plan.config)
+    fit(plan.config, {})
 
     def success(actor: Actor) -> float:
         rollouts = schedule(benchmark, "validation", _VALIDATION_SCENES, [0])
-        roll_out(actor, rollouts)
+        roll_out(LocalPlayer(actor), rollouts)
         return sum(rollout.success for rollout in rollouts) / len(rollouts)
 
     return success

@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
+from itertools import takewhile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -28,7 +29,13 @@ DatasetArgument = Annotated[str, Argument(metavar="DATASET", help="A LeRobot dat
 RunArgument = Annotated[Path, Argument(metavar="RUN", help="A folder from `craft train`, or a LeRobot policy.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Skills = Annotated[Path | None, Option(help="Your corrections, aliases and exclusions (TOML).")]
-Benchmark = Annotated[str, Option(help="pick-place or pick-one.")]
+_BENCHMARKS = "pick-place, pick-place-press or pick-one."
+Benchmark = Annotated[str, Option(help=_BENCHMARKS)]
+Backbone = Annotated[str, Option(help="nano, pi0, pi05, groot or smolvla.")]
+Base = Annotated[str | None, Option(help="Pretrained weights: a Hub id or folder.")]
+Tiny = Annotated[bool, Option("--tiny", help="The same architecture, small and random.")]
+Preset = Annotated[str | None, Option(help="24gb or 80gb: settings that fit such a GPU.")]
+Settings = Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any recipe setting.")]
 
 
 def _run[T](call: Callable[[], T], as_json: bool, print_result: Callable[[T], None]) -> T:
@@ -68,16 +75,17 @@ def demo(
 
 @app.command()
 def collect(
-    benchmark: Annotated[str, Argument(help="pick-place or pick-one.")],
+    benchmark: Annotated[str, Argument(help=_BENCHMARKS)],
     out: Annotated[Path, Option(help="A new folder for the dataset.")],
-    scenes: int = 300,
+    scenes: Annotated[int | None, Option(help="Default: 300, or 50 with --teleop.")] = None,
     seed: int = 0,
-    image_size: int = 64,
+    image_size: Annotated[int | None, Option(help="Full meshes from 128. Default: 64, or 256 with --teleop.")] = None,
+    teleop: Annotated[str | None, Option(help="Drive the arm yourself: keyboard or spacemouse.")] = None,
     fumbles: Annotated[float, Option(help="The share of episodes with a failed grasp.")] = 0.0,
     as_json: Json = False,
 ) -> None:
-    """Record scripted demonstrations in the simulator."""
-    options = {"scenes": scenes, "seed": seed, "image_size": image_size, "fumbles": fumbles}
+    """Record demonstrations in the simulator."""
+    options = {"scenes": scenes, "seed": seed, "image_size": image_size, "fumbles": fumbles, "teleop": teleop}
     _run(lambda: api.collect(benchmark, out, **options), as_json, lambda origin: show.collection(origin, out))
 
 
@@ -122,23 +130,22 @@ def review(
 def train(
     dataset: DatasetArgument,
     out: Annotated[Path, Option(help="A new folder, or an interrupted run to go on with.")],
-    backbone: Annotated[str, Option(help="nano, pi0, pi05, groot or smolvla.")] = "nano",
-    method: Annotated[
-        str | None, Option(help="ft, craft or craft-plus. Default: craft-plus for nano, else craft.")
-    ] = None,
+    backbone: Backbone = "nano",
+    method: Annotated[str | None, Option(help="ft, craft, craft-plus, skill-composition or vision-only.")] = None,
     steps: int | None = None,
     seed: int | None = None,
     batch_size: int | None = None,
-    base: Annotated[str | None, Option(help="Pretrained weights: a Hub id or folder.")] = None,
-    tiny: Annotated[bool, Option("--tiny", help="The same architecture, small and random.")] = False,
+    base: Base = None,
+    tiny: Tiny = False,
     adapt: Annotated[str | None, Option(help="full, lora or frozen.")] = None,
-    preset: Annotated[str | None, Option(help="24gb or 80gb: settings that fit such a GPU.")] = None,
+    preset: Preset = None,
     labels: Annotated[Path | None, Option(help="A label file. Default: segment by motion.")] = None,
     skills: Skills = None,
     skip: Annotated[str, Option(help="Episodes to leave out, such as 3,9,12.")] = "",
     camera: Annotated[list[str] | None, Option(help="Use only these cameras, in this order. Repeatable.")] = None,
     select: Annotated[str, Option(help="Keep the checkpoint chosen by: held-out, last or a benchmark.")] = "held-out",
-    settings: Annotated[list[str] | None, Option("--set", metavar="NAME=VALUE", help="Any recipe setting.")] = None,
+    settings: Settings = None,
+    keep_checkpoints: Annotated[bool, Option("--keep-checkpoints", help="Keep every candidate too.")] = False,
     log: Annotated[list[str] | None, Option(help="Also log to tensorboard or wandb.")] = None,
     push_to_hub: Annotated[str | None, Option(help="Upload the policy to this private Hub repository.")] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Check everything and print the plan only.")] = False,
@@ -150,9 +157,14 @@ def train(
     model = {"backbone": backbone, "base": base, "tiny": tiny, "preset": preset}
     data = {"labels": labels, "skills": skills, "skip": _numbers("--skip", skip), "cameras": camera or []}
     run = {"select": select, "log": log or [], "push_to_hub": push_to_hub, "dry_run": dry_run}
-    if clash := recipe.keys() & {*model, *data, *run, "dataset", "out"}:
-        raise CraftError(f"{min(clash)} is not a recipe setting. It has its own option: see `craft train --help`.")
+    run["keep_checkpoints"] = keep_checkpoints
+    _require_settings("train", recipe, {*model, *data, *run, "dataset", "out"})
     _run(lambda: api.train(dataset, out, **model, **data, **run, **recipe), as_json, lambda p: show.trained(p, dry_run))
+
+
+def _require_settings(command: str, recipe: dict[str, Any], options: set[str]) -> None:
+    if clash := recipe.keys() & options:
+        raise CraftError(f"{min(clash)} is not a recipe setting. It has its own option: see `craft {command} --help`.")
 
 
 def _setting(text: str) -> tuple[str, str | list[str]]:
@@ -164,7 +176,7 @@ def _setting(text: str) -> tuple[str, str | list[str]]:
 
 @app.command("eval", cls=_SeveralSeeds)
 def evaluate(
-    run: RunArgument,
+    run: Annotated[str, Argument(metavar="RUN", help="A run, a LeRobot policy or its Hub id, or ws://HOST:PORT.")],
     benchmark: Benchmark = "pick-place",
     trials: Annotated[int, Option(help="Scenes for each combination and seed.")] = 50,
     seeds: Annotated[list[int] | None, Option(help="Each chooses scenes and sampling noise. Default: 0.")] = None,
@@ -206,6 +218,66 @@ def report(
 ) -> None:
     """Put evaluated runs side by side in one HTML file."""
     _run(lambda: {"report": str(api.write_report(runs, out))}, as_json, lambda result: print(result["report"]))
+
+
+@app.command()
+def guide(
+    run: Annotated[Path, Argument(metavar="RUN", help="A run of --method ft.")],
+    vision_only: Annotated[Path, Argument(metavar="VISION_ONLY", help="A run of --method vision-only.")],
+    out: Annotated[Path, Option(help="A new folder for the policy.")],
+    strength: float = 2.0,
+    as_json: Json = False,
+) -> None:
+    """Join two runs into one CAG-VA policy."""
+    _run(lambda: {"policy": str(api.guide(run, vision_only, out, strength=strength))}, as_json, lambda _: print(out))
+
+
+@app.command(cls=_SeveralSeeds)
+def reproduce(
+    study: Annotated[
+        str, Argument(help="main, objectives, queries, guidance, switching, representations or libero-goal.")
+    ],
+    out: Annotated[Path, Option(help="A new folder, or one with the same options to go on in.")],
+    backbone: Backbone = "nano",
+    base: Base = None,
+    tiny: Tiny = False,
+    preset: Preset = None,
+    smoke: Annotated[bool, Option("--smoke", help="Just see that it runs, in a minute or two.")] = False,
+    seed: Annotated[int, Option(help="For recording and training.")] = 0,
+    scenes: Annotated[int | None, Option(help="Training scenes.")] = None,
+    trials: Annotated[int | None, Option(help="Test scenes for each combination and seed. Default: 50.")] = None,
+    seeds: Annotated[list[int] | None, Option(help="Evaluation seeds. Default: 0 1 2.")] = None,
+    benchmark: Annotated[list[str] | None, Option(help="In place of the study's own. Repeatable.")] = None,
+    method: Annotated[list[str] | None, Option(help="In place of the study's own. Repeatable.")] = None,
+    policy: Annotated[list[str] | None, Option(help="For libero-goal: as `craft eval` takes. Repeatable.")] = None,
+    settings: Settings = None,
+    as_json: Json = False,
+) -> None:
+    """Run one of the paper's studies."""
+    options: dict[str, Any] = {"backbone": backbone, "base": base, "tiny": tiny, "preset": preset, "smoke": smoke}
+    options |= {"seed": seed, "scenes": scenes, "trials": trials, "seeds": seeds or None}
+    options |= {"benchmarks": benchmark or [], "methods": method or [], "policies": policy or []}
+    _require_settings("reproduce", recipe := dict(map(_setting, settings or [])), {*options, "study", "out"})
+    _run(lambda: api.reproduce(study, out, **options, **recipe), as_json, show.findings)
+
+
+@app.command()
+def trials(
+    dataset: Annotated[str, Argument(metavar="DATASET", help="The demonstrations, or a text file of instructions.")],
+    words: Annotated[
+        list[str], Argument(metavar="RUN... -- --robot.type=...", help="Policies, then options for lerobot-rollout.")
+    ],
+    out: Annotated[Path, Option(help="A new folder, or interrupted trials to go on with.")],
+    skills: Skills = None,
+    trials: Annotated[int, Option(help="For each combination and policy.")] = 5,
+    duration: Annotated[float, Option(help="Seconds that a trial may take.")] = 60,
+    seed: int = 0,
+    as_json: Json = False,
+) -> None:
+    """Score policies on a real robot, blind."""
+    policies = list(takewhile(lambda word: not word.startswith("--"), words))
+    options = {"rollout": words[len(policies) :], "skills": skills, "trials": trials, "duration": duration}
+    _run(lambda: api.trials(dataset, policies, out, seed=seed, **options), as_json, show.findings)
 
 
 @app.command()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from rich.table import Column, Table
 if TYPE_CHECKING:
     from lerobot_craft.auditing import Audit
     from lerobot_craft.data.origin import Origin
+    from lerobot_craft.findings import Findings
     from lerobot_craft.results import Evaluation, Probe
     from lerobot_craft.skills.labels import Labels
 
@@ -133,3 +135,11 @@ def gpu_checks(rows: Sequence[Mapping[str, Any]]) -> None:
 
     _table(["Backbone", "Preset", "Samples", "Step, s", "Chunk, s", "Peak, GiB", "Checks"], map(cells, rows))
     _line(rows[0]["hardware"])
+
+
+def findings(found: Findings | None) -> None:
+    """The paper's columns are left to the report, where there is room."""
+    for section in (section for section in found.sections if section.rows) if found else ():
+        ours = [not name.startswith("Paper") for name in section.header]
+        _line(section.title)
+        _table(list(compress(section.header, ours)), (list(compress(row, ours)) for row in section.rows))

@@ -14,6 +14,8 @@ class Origin(Document):
     scenes: int
     seed: int
     image_size: int
+    meshes: str = "simple"
+    demonstrator: str = "script"
     fumbles: float
     mujoco: str
     renderer: int

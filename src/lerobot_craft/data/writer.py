@@ -70,6 +70,8 @@ class DatasetWriter:
         episodes: list[dict[str, np.ndarray]] = []
         total = 0
         for shard, takes in enumerate(shards):
+            if not takes:
+                continue
             first_episode, first_frame = len(rows), total
             for take in takes:
                 frames = np.arange(len(take.action))

@@ -28,7 +28,8 @@ def _svg(figure: Figure) -> bytes:
 
 
 def loss_curves(histories: Mapping[str, History]) -> bytes:
-    terms = [term for term in _TERMS if any(term in entry for h in histories.values() for entry in h.losses)]
+    logged = {name for h in histories.values() for entry in h.losses for name in entry}
+    terms = [t for t in _TERMS if t in logged] + sorted(logged - {*_TERMS, "step", "learning_rate", "gradient_norm"})
     with rc_context(_STYLE):
         figure = Figure(figsize=(11, 2.6), layout="constrained")
         axes = figure.subplots(1, len(terms), squeeze=False)[0]
@@ -36,7 +37,7 @@ def loss_curves(histories: Mapping[str, History]) -> bytes:
             for number, history in enumerate(histories.values()):
                 entries = [entry for entry in history.losses if term in entry]
                 axis.plot([e["step"] for e in entries], [e[term] for e in entries], color=f"C{number}", linewidth=1.2)
-            axis.set(title=_TERMS[term], xlabel="Step", ylim=(0, None))
+            axis.set(title=_TERMS.get(term, term), xlabel="Step", ylim=(0, None))
         axes[0].legend(axes[0].lines, list(histories), frameon=False)
         return _svg(figure)
 
@@ -59,4 +60,28 @@ def action_fans(fans: Sequence[Fan]) -> bytes:
             axis.legend(bundles, list(paths), frameon=False)
             axis.set(title=title, xticks=[], yticks=[])
             axis.set_aspect("equal", "datalim")
+        return _svg(figure)
+
+
+def curves(labels: Sequence[str], lines: Mapping[str, Sequence[float]], across: str) -> bytes:
+    """Success rates against a setting."""
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(6.5, 3), layout="constrained")
+        axis = figure.subplots()
+        drawn = [axis.plot(labels, np.multiply(shares, 100), "o-")[0] for shares in lines.values()]
+        figure.legend(drawn, list(lines), frameon=False, loc="outside right upper")
+        axis.set(xlabel=across, ylabel="Success, %", ylim=(-3, 103))
+        return _svg(figure)
+
+
+def clouds(panels: Mapping[str, Mapping[str, np.ndarray]]) -> bytes:
+    """For each panel, groups of (point, 2) positions. Every panel has the same groups."""
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(4.4 * len(panels) + 1.6, 4), layout="constrained")
+        for axis, (title, groups) in zip(
+            figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True
+        ):
+            drawn = [axis.scatter(*points.T, s=12, color=f"C{n}") for n, points in enumerate(groups.values())]
+            axis.set(title=title, xticks=[], yticks=[])
+        figure.legend(drawn, list(groups), frameon=False, loc="outside right upper")
         return _svg(figure)

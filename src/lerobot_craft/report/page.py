@@ -8,7 +8,7 @@ from lerobot_craft.data.dataset import reading
 from lerobot_craft.errors import CraftError
 from lerobot_craft.report.figures import loss_curves
 from lerobot_craft.report.html import write_page
-from lerobot_craft.results import OUTCOMES, Cell, Evaluation, Rate
+from lerobot_craft.results import OUTCOMES, Evaluation, Rate
 from lerobot_craft.runs import EVALUATIONS, HISTORY_FILE, RUN_FILE, History, RunRecord
 
 _METHODS = {"ft": "Plain fine-tuning", "craft": "CRAFT, as in the paper", "craft-plus": "CRAFT with blended scenes"}
@@ -26,14 +26,6 @@ class _Column:
     @property
     def headline(self) -> Rate:
         return self.result.undemonstrated if self.result.undemonstrated.trials else self.result.demonstrated
-
-    @property
-    def grid(self) -> dict[str, dict[str, Cell]]:
-        """By first entity, then by the rest."""
-        rows: dict[str, dict[str, Cell]] = {}
-        for cell in self.result.combinations:
-            rows.setdefault(cell.entities[0], {})[", ".join(cell.entities[1:])] = cell
-        return rows
 
 
 def write_report(runs: Sequence[str | Path], out: str | Path = "report.html") -> Path:

@@ -14,6 +14,9 @@ _GRIPPER = re.compile(r"grip|finger|claw|jaw", re.IGNORECASE)
 _NOT_A_POSITION = re.compile(r"vel|effort|torque|current|force|load", re.IGNORECASE)
 _CARTESIAN = re.compile(r"(?:(?:left|right|ee|eef|tcp|pos|position)[._ ])*[xyz](?:[._ ]pos)?", re.IGNORECASE)
 
+type Samples = Sequence[tuple[np.ndarray, Sequence[str]]]
+"""The signals of some episodes, each with its operations."""
+
 
 class Hold(NamedTuple):
     """One closing of a gripper."""
@@ -81,8 +84,7 @@ def arm_dimensions(names: Sequence[str], dimensions: Sequence[int]) -> tuple[int
     return tuple(cartesian or [i for i in dimensions if not _NOT_A_POSITION.search(names[i])])
 
 
-def find_grippers(names: Sequence[str], state_dim: int, samples: Sequence[tuple[np.ndarray, int]]) -> list[Gripper]:
-    """`samples` pairs the signals of some episodes with the number of objects that each picks and places."""
+def find_grippers(names: Sequence[str], state_dim: int, samples: Samples) -> list[Gripper]:
     spans = np.quantile([np.ptp(values, axis=0) for values, _ in samples], 0.9, axis=0)
     joined = np.concatenate([values for values, _ in samples])
     state, action = range(state_dim), range(state_dim, len(names))
@@ -102,7 +104,7 @@ def find_grippers(names: Sequence[str], state_dim: int, samples: Sequence[tuple[
     return grippers
 
 
-def _switches(samples: Sequence[tuple[np.ndarray, int]]) -> list[int]:
+def _switches(samples: Samples) -> list[int]:
     """Dimensions that move as a gripper does: still most of the time, then all at once, and back again."""
     scores = []
     for values, _ in samples:
@@ -116,19 +118,32 @@ def _switches(samples: Sequence[tuple[np.ndarray, int]]) -> list[int]:
     return np.flatnonzero(typical > max(0.7, typical.max() - 0.1)).tolist()
 
 
-def _closing(gripper: Gripper, samples: Sequence[tuple[np.ndarray, int]]) -> int:
+def _closing(gripper: Gripper, samples: Samples) -> int:
     """Some arms rest with the gripper open and some with it shut, so the first frame alone cannot say."""
-    used = [(values, picks) for values, picks in samples if np.ptp(values[:, gripper.dimension]) > 0.3 * gripper.span]
-    used = [(values, picks) for values, picks in used if picks] or used
+    used = [(values, steps) for values, steps in samples if np.ptp(values[:, gripper.dimension]) > 0.3 * gripper.span]
+    used = [(values, steps) for values, steps in used if "place" in steps] or used
     traces = [values[:, gripper.dimension] for values, _ in used]
-    first, last = (np.array([(trace[at] - trace.min()) / np.ptp(trace) < 0.5 for trace in traces]) for at in (0, -1))
+    traces = [(trace - trace.min()) / np.ptp(trace) for trace in traces]
+    first, last = (np.array([trace[at] < 0.5 for trace in traces]) for at in (0, -1))
     away = 1 if first.mean() >= 0.5 else -1  # The closing direction if it rests open.
-    if (first != last).mean() > 0.7 and used[0][1]:
-        return -away  # It ends, having let go, opposite to how it began.
     released = {
         sign: [[hold for hold in replace(gripper, closing=sign).holds(values) if hold.released] for values, _ in used]
         for sign in (away, -away)
     }
-    if np.mean([len(holds) <= max(picks, 1) for holds, (_, picks) in zip(released[away], used, strict=True)]) > 0.2:
+
+    def travel(sign: int) -> float:
+        return sum(holds[-1].travel for holds in released[sign] if holds)
+
+    def stops_short(sign: int) -> bool:
+        """An object keeps the fingers from meeting."""
+        levels = [t[holds[-1].start] for t, holds in zip(traces, released[sign], strict=True) if holds]
+        return bool(levels) and 0.15 < np.median(levels) < 0.85
+
+    if (first != last).mean() > 0.7 and "place" in used[0][1]:
+        if np.mean([steps[-1] == "place" for _, steps in used]) > 0.5:
+            return -away  # It ends, having let go, opposite to how it began.
+        return max(released, key=lambda sign: (stops_short(sign), travel(sign)))  # It may shut again, to press.
+    objects = [max(steps.count("place"), 1) for _, steps in used]
+    if np.mean([len(holds) <= count for holds, count in zip(released[away], objects, strict=True)]) > 0.2:
         return away  # One excursion for each object. Resting shut takes two: to take it and to let it go.
-    return max(released, key=lambda sign: sum(holds[-1].travel for holds in released[sign] if holds))
+    return max(released, key=travel)

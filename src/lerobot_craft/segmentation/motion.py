@@ -41,7 +41,7 @@ class MotionSegmenter:
         names, state_dim = dataset.names(STATE) + dataset.names(ACTION), dataset.widths[STATE]
         usable = (r for r in dataset.recordings() if r.episode.length > 2 and np.isfinite(signals(r)).all())
         samples = [
-            (signals(r), operations(instructions[r.instruction].skills).count("place"))
+            (signals(r), operations(instructions[r.instruction].skills))
             for r in islice(usable, _CALIBRATION_EPISODES)
         ]
         self.grippers = find_grippers(names, state_dim, samples) if samples else []

@@ -7,13 +7,12 @@ from typing import Any
 
 from PIL import Image
 
-from lerobot_craft.errors import CraftError
+from lerobot_craft.errors import CraftError, needs_extra
 from lerobot_craft.report.html import data_url
 
 type Parts = Sequence[str | bytes]
 """Text and JPEG images, in order."""
 
-_INSTALL = "Install CRAFT with its `vlm` extra."
 _OPENING = '{"transitions": ['
 
 
@@ -21,10 +20,8 @@ class ServedModel:
     def __init__(self, model: str, server: str) -> None:
         if not server.startswith(("http://", "https://")):
             raise CraftError(f"--server takes a URL such as http://localhost:8000/v1, not {server!r}.")
-        try:
+        with needs_extra("--server", "vlm"):
             import openai
-        except ModuleNotFoundError as error:
-            raise CraftError(f"--server needs the openai package. {_INSTALL}") from error
         # Not OPENAI_API_KEY, which would hand that key to whichever server was named.
         self._client = openai.OpenAI(base_url=server, api_key=os.environ.get("CRAFT_VLM_KEY", "none"), max_retries=4)
         self._model, self._server, self._failure = model, server, openai.OpenAIError
@@ -57,7 +54,9 @@ class LocalModel:
             self._processor: Any = AutoProcessor.from_pretrained(model)
             self._model: Any = AutoModelForImageTextToText.from_pretrained(model, dtype="auto")
         except ImportError as error:
-            raise CraftError(f"A local model needs more packages: {error} {_INSTALL}") from error
+            raise CraftError(
+                f"A local model needs more packages: {error} Install CRAFT with its `vlm` extra."
+            ) from error
         except (OSError, ValueError) as error:
             raise CraftError(
                 f"Cannot load {model}: {str(error).splitlines()[0]} Check --vlm, or add --server."

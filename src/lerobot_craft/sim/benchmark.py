@@ -1,16 +1,16 @@
 """What a benchmark is, and how one is found by name."""
 
-import importlib
-import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from functools import cache
 from itertools import product
+from typing import Any
 
 import numpy as np
 
 from lerobot_craft.errors import CraftError, choose
+from lerobot_craft.plugins import discover
 from lerobot_craft.sim import benchmarks
+from lerobot_craft.sim.render import CAMERAS, render, view
 from lerobot_craft.sim.scene import Prop
 from lerobot_craft.sim.world import Layout, World
 
@@ -20,28 +20,50 @@ type Combination = tuple[str, ...]
 """One entity for each operation."""
 
 
-class Benchmark(ABC):
-    """A scene, its instructions, which of them are demonstrated, and a success check."""
+class Suite(ABC):
+    """Tasks that a policy can be rolled out on. A scene has `step(action)` and `lifted()`."""
 
     name: str
     max_steps: int
-    props: tuple[Prop, ...]
-    entities: Mapping[str, tuple[str, ...]]
-    """The operations in order, each with the entities that it can take."""
-    moves: Mapping[str, Callable[[World, str], Iterator[np.ndarray]]]
-    """The scripted demonstrator's move for each operation."""
     demonstrated: tuple[Combination, ...]
+    at_once = 64
+    """How many of its scenes run side by side."""
 
+    @property
     @abstractmethod
-    def layout(self, rng: np.random.Generator, recording: Combination | None) -> Layout:
-        """`recording` is the combination about to be demonstrated, or None in evaluation."""
+    def combinations(self) -> list[Combination]: ...
 
     @abstractmethod
     def instruction(self, combination: Combination) -> str: ...
 
     @abstractmethod
-    def achieved(self, world: World) -> list[Combination]:
+    def achieved(self, world: Any) -> list[Combination]:
         """Every combination whose goal holds now."""
+
+    @abstractmethod
+    def start(self, split: str, seed: int, index: int, combination: Combination) -> Any: ...
+
+    @abstractmethod
+    def observe(self, world: Any, image_size: int) -> dict[str, np.ndarray]:
+        """All that a policy may know: `state`, and each of `CAMERAS`."""
+
+    @abstractmethod
+    def view(self, world: Any) -> np.ndarray:
+        """A picture for people, `VIEW_SIZE` pixels square."""
+
+
+class Benchmark(Suite):
+    """Props on our own table, their instructions, which of those are demonstrated, and a success check."""
+
+    props: tuple[Prop, ...]
+    entities: Mapping[str, tuple[str, ...]]
+    """The operations in order, each with the entities that it can take."""
+    moves: Mapping[str, Callable[[World, str], Iterator[np.ndarray]]]
+    """The scripted demonstrator's move for each operation."""
+
+    @abstractmethod
+    def layout(self, rng: np.random.Generator, recording: Combination | None) -> Layout:
+        """`recording` is the combination about to be demonstrated, or None in evaluation."""
 
     @property
     def combinations(self) -> list[Combination]:
@@ -54,13 +76,18 @@ class Benchmark(ABC):
         rng = np.random.default_rng([choose("split", split, SPLITS), seed, index])
         return World(self.props, self.layout(rng, recording), rng)
 
+    def start(self, split: str, seed: int, index: int, combination: Combination) -> World:
+        return self.scene(split, seed, index)
 
-@cache
+    def observe(self, world: World, image_size: int) -> dict[str, np.ndarray]:
+        return {"state": world.state()} | {camera: render(world, camera, image_size) for camera in CAMERAS}
+
+    def view(self, world: World) -> np.ndarray:
+        return view(world)
+
+
 def all_benchmarks() -> dict[str, Benchmark]:
-    """The `BENCHMARK` of each module in `benchmarks/`."""
-    modules = pkgutil.iter_modules(benchmarks.__path__, f"{benchmarks.__name__}.")
-    found = [importlib.import_module(module.name).BENCHMARK for module in modules]
-    return {benchmark.name: benchmark for benchmark in found}
+    return discover(benchmarks, "BENCHMARK")
 
 
 def get_benchmark(name: str) -> Benchmark:

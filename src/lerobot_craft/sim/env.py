@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 from lerobot_craft.errors import choose
 from lerobot_craft.sim.benchmark import get_benchmark
-from lerobot_craft.sim.render import CAMERAS, render, view
+from lerobot_craft.sim.render import CAMERAS, view
 from lerobot_craft.sim.world import ACTION_NAMES, FPS, STATE_NAMES
 
 
@@ -55,8 +55,8 @@ class TabletopEnv(gymnasium.Env):
         return self.observe(), float(success), success, self._steps >= self._max_episode_steps, {"is_success": success}
 
     def observe(self) -> dict[str, Any]:
-        pixels = {camera: render(self.world, camera, self.image_size) for camera in CAMERAS}
-        return {"pixels": pixels, "agent_pos": self.world.state()}
+        pixels = self.benchmark.observe(self.world, self.image_size)
+        return {"agent_pos": pixels.pop("state"), "pixels": pixels}
 
     def render(self) -> Any:
         return view(self.world)

@@ -56,3 +56,11 @@ def fumble(world: World, name: str, rng: np.random.Generator) -> Iterator[np.nda
 def place(world: World, name: str) -> Iterator[np.ndarray]:
     yield from _reach(world, name, world.props[name].height_m + 0.025, CLOSE)
     yield from repeat(np.array([0, 0, 0.5, 0, 0, 0, OPEN]), 7)
+
+
+def press(world: World, name: str) -> Iterator[np.ndarray]:
+    """Bring the closed fingertips down on it, and push."""
+    height_m = world.props[name].height_m
+    yield from _reach(world, name, height_m + 0.01, CLOSE)
+    for _ in range(3):
+        yield _toward(world, name, height_m, CLOSE)[0]

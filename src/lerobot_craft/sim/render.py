@@ -3,14 +3,12 @@
 One renderer on every machine means that a policy sees the same pixels wherever it is trained or run.
 """
 
-from functools import cache
-from typing import NamedTuple
+from typing import Literal
 
-import mujoco
 import numpy as np
 from numba import njit
 
-from lerobot_craft.sim.scene import DRAWN_GROUP
+from lerobot_craft.sim.meshes import TEXELS, meshes, textures
 from lerobot_craft.sim.world import World
 
 CAMERAS = ("image", "image2")
@@ -20,29 +18,14 @@ RENDERER_VERSION = 1
 """Recorded with datasets and results. Raise it when the pixels change."""
 
 VIEW_SIZE = 320
+_FULL_FROM_PX = 128
 _LIGHT = np.array([0.36, 0.17, 0.917])
 _BACKGROUND = (40, 44, 52)
 
 
-class _Meshes(NamedTuple):
-    geoms: np.ndarray  # (geom,) MuJoCo ids.
-    ends: np.ndarray  # (geom,) where each geom's triangles end.
-    corners: np.ndarray  # (triangle, 3, xyz) in the geom's frame, anticlockwise from outside.
-    normals: np.ndarray  # (triangle, xyz)
-    colours: np.ndarray  # (geom, rgb) from 0 to 255.
-
-
-@cache
-def _meshes(model: mujoco.MjModel) -> _Meshes:
-    geoms = np.flatnonzero(model.geom_group == DRAWN_GROUP)
-    parts = []
-    for mesh in model.geom_dataid[geoms]:
-        faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
-        parts.append(model.mesh_vert[model.mesh_vertadr[mesh] + faces])
-    corners = np.concatenate(parts, dtype=np.float64)
-    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-20)
-    return _Meshes(geoms, np.cumsum([len(p) for p in parts]), corners, normals, model.geom_rgba[geoms, :3] * 255.0)
+def meshes_at(size: int) -> Literal["simple", "full"]:
+    """The size alone decides, so that no policy can be shown other pictures than those that it learned from."""
+    return "full" if size >= _FULL_FROM_PX else "simple"
 
 
 def render(world: World, camera: str, size: int) -> np.ndarray:
@@ -54,7 +37,11 @@ def render(world: World, camera: str, size: int) -> np.ndarray:
     centre_px = size - 0.5
     intrinsics = np.array([[-focal_px, 0, -centre_px], [0, -focal_px, -centre_px], [0, 0, -1]])
     projection = intrinsics @ data.cam_xmat[index].reshape(3, 3).T
-    samples = _rasterise(*_meshes(model), data.geom_xpos, data.geom_xmat, data.cam_xpos[index], projection, 2 * size)
+    full, eye = meshes_at(size) == "full", data.cam_xpos[index]
+    poses = np.concatenate([data.geom_xpos, data.xpos]), np.concatenate([data.geom_xmat, data.xmat])
+    samples, nearness = _rasterise(*meshes(model, full), *poses, eye, projection, 2 * size)
+    if full:
+        _texture(samples, nearness, eye, np.linalg.inv(projection), textures())
     return _average(samples)
 
 
@@ -65,24 +52,25 @@ def view(world: World) -> np.ndarray:
 
 @njit(cache=True, nogil=True, error_model="numpy")
 def _rasterise(
-    geoms: np.ndarray,
+    frames: np.ndarray,
     ends: np.ndarray,
     corners: np.ndarray,
     normals: np.ndarray,
     colours: np.ndarray,
+    texture_numbers: np.ndarray,
     positions: np.ndarray,
     rotations: np.ndarray,
     eye: np.ndarray,
     projection: np.ndarray,
     size: int,
-) -> np.ndarray:
-    """Flat-shaded triangles, as one packed colour a sample."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Flat-shaded triangles. For each sample, its texture's number and colour in four bytes, and 1 / depth."""
     image = np.full((size, size), _BACKGROUND[0] << 16 | _BACKGROUND[1] << 8 | _BACKGROUND[2], np.int32)
     nearness = np.zeros((size, size), np.float32)
     matrix, shift, light = np.empty((3, 3)), np.empty(3), np.empty(3)
     points, edges = np.empty((3, 3)), np.empty((3, 3))
-    for g in range(len(geoms)):
-        rotation, position = rotations[geoms[g]], positions[geoms[g]]
+    for g in range(len(frames)):
+        rotation, position = rotations[frames[g]], positions[frames[g]]
         matrix[:], shift[:], light[:] = 0, 0, 0
         for i in range(3):
             for k in range(3):
@@ -98,8 +86,25 @@ def _rasterise(
             facing = normals[t, 0] * light[0] + normals[t, 1] * light[1] + normals[t, 2] * light[2]
             shade = 0.7 + 0.3 * facing
             colour = int(colours[g, 0] * shade) << 16 | int(colours[g, 1] * shade) << 8 | int(colours[g, 2] * shade)
-            _fill(image, nearness, points, edges, colour)
-    return image
+            _fill(image, nearness, points, edges, texture_numbers[g] << 24 | colour)
+    return image, nearness
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _texture(image: np.ndarray, nearness: np.ndarray, eye: np.ndarray, rays: np.ndarray, texels: np.ndarray) -> None:
+    """Darken each textured sample by where it lies in the world. Only fixed, level or upright surfaces have one."""
+    for row in range(len(image)):
+        for column in range(len(image)):
+            packed = image[row, column]
+            number = packed >> 24
+            if number > 0:
+                depth = 1 / nearness[row, column]
+                x = eye[0] + depth * (rays[0, 0] * column + rays[0, 1] * row + rays[0, 2])
+                y = eye[1] + depth * (rays[1, 0] * column + rays[1, 1] * row + rays[1, 2])
+                z = eye[2] + depth * (rays[2, 0] * column + rays[2, 1] * row + rays[2, 2])
+                light = texels[number - 1, int((x + z + 16) * TEXELS) % TEXELS, int((y + 16) * TEXELS) % TEXELS]
+                red_and_blue, green = (packed & 0xFF00FF) * light >> 8, (packed & 0xFF00) * light >> 8
+                image[row, column] = red_and_blue & 0xFF00FF | green & 0xFF00
 
 
 @njit(cache=True, error_model="numpy", inline="always")

@@ -19,6 +19,8 @@ COLOURS = {
     "purple": (0.6, 0.15, 0.75),
 }
 
+type Colour = tuple[float, float, float]
+
 
 @dataclass(frozen=True)
 class Prop:
@@ -28,7 +30,7 @@ class Prop:
     shape: Literal["box", "cylinder"]
     radius_m: float
     height_m: float
-    rgb: tuple[float, float, float]
+    rgb: Colour
     loose: bool
 
     def corners(self) -> np.ndarray:
@@ -41,12 +43,16 @@ class Prop:
         return np.array([(*xy, z * self.height_m / 2) for xy in outline * self.radius_m for z in (-1, 1)])
 
 
-def cube(colour: str) -> Prop:
-    return Prop(f"{colour} cube", "box", 0.02, 0.04, COLOURS[colour], loose=True)
+def cube(colour: str, rgb: Colour | None = None) -> Prop:
+    return Prop(f"{colour} cube", "box", 0.02, 0.04, rgb or COLOURS[colour], loose=True)
 
 
-def plate(colour: str) -> Prop:
-    return Prop(f"{colour} plate", "cylinder", 0.06, 0.01, COLOURS[colour], loose=False)
+def plate(colour: str, rgb: Colour | None = None) -> Prop:
+    return Prop(f"{colour} plate", "cylinder", 0.06, 0.01, rgb or COLOURS[colour], loose=False)
+
+
+def button(colour: str) -> Prop:
+    return Prop(f"{colour} button", "cylinder", 0.025, 0.02, COLOURS[colour], loose=False)
 
 
 @cache

@@ -2,7 +2,7 @@
 
 import importlib
 
-from lerobot_craft.errors import CraftError, choose
+from lerobot_craft.errors import choose, needs_extra
 from lerobot_policy_craft.backbones.seam import Backbone
 
 _ADAPTERS = {
@@ -16,7 +16,5 @@ _ADAPTERS = {
 
 def backbone_class(name: str) -> type[Backbone]:
     module, _, attribute = choose("backbone", name, _ADAPTERS).partition(":")
-    try:
+    with needs_extra(f"The {name} backbone", "vla"):
         return getattr(importlib.import_module(f"{__name__}.{module}"), attribute)
-    except ModuleNotFoundError as error:
-        raise CraftError(f"The {name} backbone needs {error.name}. Install CRAFT with its `vla` extra.") from error

@@ -23,7 +23,7 @@ from transformers.initialization import no_init_weights
 
 from lerobot_policy_craft.backbones import groot_sources
 from lerobot_policy_craft.backbones.pretrained import Pretrained, beta_time
-from lerobot_policy_craft.backbones.seam import Observation, Representation, Source, Spec
+from lerobot_policy_craft.backbones.seam import Field, Observation, Representation, Source, Spec
 from lerobot_policy_craft.backbones.weights import load_strictly
 
 _EMBEDDING = "backbone.model.model.language_model.embed_tokens.weight"
@@ -237,8 +237,8 @@ class Groot(Pretrained):
         )
         return head.action_decoder(hidden[:, 1:], None).unflatten(0, (variants, -1))
 
-    def sample(self, observation: Observation, instructions: Sequence[str], noise: Tensor, **guidance: Any) -> Tensor:
-        return super().sample(observation, instructions, noise, **guidance).clamp(-1, 1)
+    def integrate(self, field: Field, noise: Tensor, **guidance: Any) -> Tensor:
+        return super().integrate(field, noise, **guidance).clamp(-1, 1)
 
 
 class _OneRobot(nn.Module):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
+from pathlib import Path
 
 import torch
 from lerobot.configs import NormalizationMode
@@ -10,7 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lerobot_craft.errors import CraftError
+from lerobot_craft.runs import policy_folder
+from lerobot_policy_craft.backbones.adaptation import adapt_vlm
 from lerobot_policy_craft.backbones.seam import Backbone, Observation, Representation, Source, Spec, make_queries
+from lerobot_policy_craft.backbones.weights import load_strictly, read_json
 from lerobot_policy_craft.backbones.words import padded, word_tokenizer
 
 _PAD = 0
@@ -49,10 +53,18 @@ class Nano(Backbone):
 
     @classmethod
     def source(cls, base: str | None, tiny: bool, texts: Sequence[str], sizes: Mapping[str, int]) -> Source:
-        if base:
-            raise CraftError("nano trains from scratch and takes no --base. Leave it out, or choose another backbone.")
         architecture = {"width": 64, "depth": 2, "expert_width": 256, "image_size": 64, "image_step": _CELL_PX}
-        return Source(architecture, word_tokenizer(texts)).resized(sizes)
+        if not base:
+            return Source(architecture, word_tokenizer(texts)).resized(sizes)
+        folder = policy_folder(Path(base))
+        config = read_json(str(folder))
+        if (config.get("backbone"), config.get("adapt"), config.get("guidance")) != ("nano", "full", None):
+            raise CraftError(f"{base} is no fully trained nano run. Give --base one, or choose its --backbone.")
+        known = read_json(str(folder), "tokenizer.json")["model"]["vocab"]
+        tokenizer = word_tokenizer(texts, known=sorted(known, key=known.get)[1:])
+        summary = f"{base} and {tokenizer.get_vocab_size() - len(known)} new words"
+        architecture = config["architecture"] | {"base_words": len(known)}
+        return Source(architecture, tokenizer, str(folder), summary, list(config["camera_slots"])).resized(sizes)
 
     def __init__(self, spec: Spec, tokenizer: Tokenizer) -> None:
         super().__init__(spec, tokenizer)
@@ -66,6 +78,19 @@ class Nano(Backbone):
         self.layers = nn.ModuleList(_QueryLayer(width) for _ in range(spec.architecture["depth"]))
         self.norm = nn.LayerNorm(width)
         self.expert = _Expert(spec, width, spec.architecture["expert_width"])
+
+    def load_base(self, base: str) -> None:
+        wanted = self.state_dict()
+        wanted["text.embedding.weight"] = self.text.embedding.weight[: self.spec.architecture["base_words"]]
+        load_strictly(base, wanted, lambda keys: {key: key.removeprefix("backbone.") for key in keys})
+
+    def adapt(self, mode: str) -> None:
+        """The word vectors always train, because those of words that the base never met start random."""
+        for part in (self.vision, self.text, self.layers):
+            adapt_vlm(part, mode)
+        for module in (self.robot, self.norm):
+            module.requires_grad_(mode == "full")
+        self.text.embedding.requires_grad_(True)
 
     def resize(self, images: Tensor) -> Tensor:
         size = (self.image_size, self.image_size)

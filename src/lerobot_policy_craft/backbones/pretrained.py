@@ -5,18 +5,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import torch
-from peft import LoraConfig, inject_adapter_in_model
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 from transformers import AutoTokenizer, PreTrainedModel
 
 from lerobot_craft.errors import CraftError
+from lerobot_policy_craft.backbones.adaptation import adapt_vlm
 from lerobot_policy_craft.backbones.seam import Backbone, Source, Spec, make_queries
 from lerobot_policy_craft.backbones.weights import fetching, read_json
 from lerobot_policy_craft.backbones.words import padded
-
-_LORA_RANK = 16
 
 
 class Pretrained(Backbone):
@@ -101,14 +99,7 @@ class Pretrained(Backbone):
     def adapt(self, mode: str) -> None:
         """The expert and the queries always train in full."""
         self.requires_grad_(True)
-        self.vlm.requires_grad_(mode == "full")
-        unused = {module for part in self.unused() for module in part.modules()}
-        if mode == "lora":
-            targets = [name for name, m in self.vlm.named_modules() if isinstance(m, nn.Linear) and m not in unused]
-            lora = LoraConfig(r=_LORA_RANK, lora_alpha=self.lora_alpha, target_modules=targets)
-            inject_adapter_in_model(lora, self.vlm)
-        for module in unused:
-            module.requires_grad_(False)
+        adapt_vlm(self.vlm, mode, self.lora_alpha, self.unused())
         for queries in (self.state_queries, self.skill_queries):
             queries.requires_grad_(queries.numel() > 0)
 

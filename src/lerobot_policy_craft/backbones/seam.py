@@ -1,7 +1,7 @@
 """The seam between the method and a model. Nothing on the other side knows which model it is talking to."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -16,6 +16,9 @@ from lerobot_craft.errors import CraftError
 
 type Representation = dict[str, Tensor]
 """Whatever a model's expert reads. Every tensor has one row for each sample; the rest is the adapter's business."""
+
+type Field = Callable[[Tensor, Tensor], Tensor]
+"""From a noisy chunk and a flow time to a velocity."""
 
 
 def take(representation: Representation, rows: Tensor) -> Representation:
@@ -160,17 +163,20 @@ class Backbone(nn.Module, ABC):
         # The freeze goes inside the checkpoint, so that the recomputation is frozen too.
         return checkpoint(run, use_reentrant=False) if self.checkpointing and self.training else run()
 
-    def sample(self, observation: Observation, instructions: Sequence[str], noise: Tensor, **guidance: Any) -> Tensor:
+    def field(self, observation: Observation, instructions: Sequence[str]) -> Field:
+        return self.field_of(*self.encode(observation, [[text] for text in instructions]))
+
+    def field_of(self, state: Representation, skill: Representation) -> Field:
+        state, skill = self.ready(state), self.ready(skill)
+        return lambda noisy, time: self.predict(noisy, time, state, skill)[0]
+
+    def integrate(self, field: Field, noise: Tensor, **guidance: Any) -> Tensor:
         """A normalised (batch, chunk, action_dim) chunk. `guidance` is LeRobot's real-time chunking arguments."""
-        state, skill = map(self.ready, self.encode(observation, [[text] for text in instructions]))
-        chunk = euler_integrate(
-            lambda noisy, time: self.predict(noisy, time, state, skill)[0],
-            noise,
-            self.integration_steps,
-            convention=self.flow,
-            **guidance,
-        )
+        chunk = euler_integrate(field, noise, self.integration_steps, convention=self.flow, **guidance)
         return chunk[..., : self.spec.action_dim]
+
+    def sample(self, observation: Observation, instructions: Sequence[str], noise: Tensor) -> Tensor:
+        return self.integrate(self.field(observation, instructions), noise)
 
 
 @contextmanager

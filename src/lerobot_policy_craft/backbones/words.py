@@ -9,12 +9,12 @@ from torch import Tensor
 _WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}]|[^\W\p{Han}\p{Hiragana}\p{Katakana}]+"  # Unspaced scripts: one by one.
 
 
-def word_tokenizer(texts: Iterable[str], special: Sequence[str] = ()) -> Tokenizer:
-    """Case and punctuation are ignored, and so is any word that `texts` lack. Id 0 is padding."""
+def word_tokenizer(texts: Iterable[str], special: Sequence[str] = (), known: Sequence[str] = ()) -> Tokenizer:
+    """Case and punctuation are ignored, and so is any word that `texts` lack. Id 0 is padding; `known` follow it."""
     normalizer = normalizers.Sequence([normalizers.NFKC(), normalizers.Lowercase()])
     splitter = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
     words = sorted({word for text in texts for word, _ in splitter.pre_tokenize_str(normalizer.normalize_str(text))})
-    ids = {word: number for number, word in enumerate(["<pad>", *special, *words])}
+    ids = {word: number for number, word in enumerate(dict.fromkeys(["<pad>", *known, *special, *words]))}
     tokenizer = Tokenizer(models.WordLevel(ids, unk_token="<pad>"))
     tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, splitter
     tokenizer.add_special_tokens(list(special))

@@ -5,18 +5,13 @@ from pathlib import Path
 
 import mujoco
 
-from lerobot_craft.data.video import FOR_BROWSERS, video_writer
-from lerobot_craft.files import atomic
 from lerobot_craft.progress import progress
 from lerobot_craft.results import OUTCOMES, Cell, Evaluation, Rate, Video
 from lerobot_craft.runs import RUN_FILE, evaluation_file
-from lerobot_craft.sim.benchmark import get_benchmark
-from lerobot_craft.sim.render import RENDERER_VERSION, VIEW_SIZE, view
-from lerobot_craft.sim.world import FPS
-from lerobot_policy_craft.actor import Actor
-from lerobot_policy_craft.evaluation.rollouts import Rollout, image_size, roll_out, schedule
-
-_VIDEO_STEPS = 160
+from lerobot_craft.sim.benchmark import Benchmark, get_benchmark
+from lerobot_craft.sim.render import RENDERER_VERSION, meshes_at
+from lerobot_policy_craft.evaluation.players import Player, open_player
+from lerobot_policy_craft.evaluation.rollouts import Rollout, roll_out, schedule
 
 
 def evaluate(
@@ -27,15 +22,17 @@ def evaluate(
     seeds: Sequence[int] = (0,),
     split: str = "test",
 ) -> Evaluation:
-    """Roll out each combination in the same `trials` scenes for each seed. A run keeps the result, with videos."""
-    chosen, run = get_benchmark(benchmark), Path(run)
+    """Roll out each combination in the same `trials` scenes for each seed. A run keeps the result, with videos.
+
+    `run` may also be any LeRobot policy, by folder or Hub id, or the ws:// address of an openpi server.
+    """
+    chosen = get_benchmark(benchmark)
     rollouts = schedule(chosen, split, trials, seeds)
-    actor = Actor.load(run)
-    with progress(f"Rolling out {run.name}", len(rollouts)) as update:
-        roll_out(actor, rollouts, update)
-    evaluation = summarise(actor, rollouts)
-    if (run / RUN_FILE).is_file():
-        path = evaluation_file(run, benchmark, split, trials, seeds)
+    with open_player(run) as player, progress(f"Rolling out {Path(run).name}", len(rollouts)) as update:
+        roll_out(player, rollouts, update)
+    evaluation = summarise(player, chosen, rollouts)
+    if Path(run, RUN_FILE).is_file():
+        path = evaluation_file(Path(run), benchmark, split, trials, seeds)
         evaluation.videos = [
             _film(r, path.with_name(f"{path.stem}_{n}.mp4")) for n, r in enumerate(_showcase(rollouts))
         ]
@@ -43,8 +40,7 @@ def evaluate(
     return evaluation
 
 
-def summarise(actor: Actor, rollouts: Sequence[Rollout]) -> Evaluation:
-    benchmark = rollouts[0].benchmark
+def summarise(player: Player, benchmark: Benchmark, rollouts: Sequence[Rollout]) -> Evaluation:
     new = [r for r in rollouts if r.combination not in benchmark.demonstrated]
     telling = new or rollouts
     cells = [
@@ -68,11 +64,12 @@ def summarise(actor: Actor, rollouts: Sequence[Rollout]) -> Evaluation:
         split=rollouts[0].split,
         trials=rollouts[-1].scene + 1,
         seeds=list(dict.fromkeys(r.seed for r in rollouts)),
-        max_steps=benchmark.max_steps,
-        image_size=image_size(actor.policy.config),
+        max_steps=rollouts[0].max_steps,
+        image_size=player.image_size,
+        meshes=meshes_at(player.image_size),
         mujoco=mujoco.__version__,
         renderer=RENDERER_VERSION,
-        method=getattr(actor.policy.config, "method", actor.policy.name),
+        method=player.name,
     )
 
 
@@ -86,15 +83,7 @@ def _showcase(rollouts: Sequence[Rollout]) -> list[Rollout]:
 
 
 def _film(rollout: Rollout, path: Path) -> Video:
-    """Replay the first eight seconds or so, at every second step."""
-    world = rollout.start()
-    with atomic(path) as scratch, video_writer(scratch, FPS // 2, VIEW_SIZE, VIEW_SIZE, FOR_BROWSERS) as write:
-        actions = rollout.actions[: None if rollout.success else _VIDEO_STEPS * rollout.benchmark.max_steps // 300]
-        for step, action in enumerate(actions):
-            if step % 2 == 0:
-                write(view(world))
-            world.step(action)
-        write(view(world))
+    rollout.film(path)
     return Video(
         instruction=rollout.benchmark.instruction(rollout.combination),
         demonstrated=rollout.combination in rollout.benchmark.demonstrated,

@@ -4,45 +4,51 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
-from lerobot.configs import PreTrainedConfig
 
-from lerobot_craft.data.dataset import STATE
+from lerobot_craft.data.video import FOR_BROWSERS, video_writer
 from lerobot_craft.errors import CraftError, choose
+from lerobot_craft.files import atomic
 from lerobot_craft.results import Outcome
-from lerobot_craft.sim.benchmark import SPLITS, Benchmark, Combination
-from lerobot_craft.sim.render import CAMERAS, render
-from lerobot_craft.sim.world import ACTION_NAMES, STATE_NAMES, World
-from lerobot_policy_craft.actor import Actor
+from lerobot_craft.sim.benchmark import SPLITS, Combination, Suite
+from lerobot_craft.sim.render import VIEW_SIZE
+from lerobot_craft.sim.world import FPS
+from lerobot_policy_craft.evaluation.players import Player
 
-_BATCH = 64
-_CAMERA_KEYS = {f"observation.images.{camera}": camera for camera in CAMERAS}
+_FILMED_SHARE = 160 / 300
 
 
 @dataclass
 class Rollout:
-    """One trial. It ends at success or at the benchmark's step limit."""
+    """One trial. It ends at success or at the step limit."""
 
-    benchmark: Benchmark
+    benchmark: Suite
     combination: Combination
     split: str
     seed: int
     scene: int
+    max_steps: int
     actions: list[np.ndarray] = field(default_factory=list)
     success: bool = False
     first_lifted: str | None = None
     first_achieved: Combination | None = None
 
-    def start(self) -> World:
-        return self.benchmark.scene(self.split, self.seed, self.scene)
+    def start(self) -> Any:
+        return self.benchmark.start(self.split, self.seed, self.scene, self.combination)
+
+    def instruction(self) -> str:
+        """What the policy is told now."""
+        return self.benchmark.instruction(self.combination)
 
     @property
     def finished(self) -> bool:
-        return self.success or len(self.actions) >= self.benchmark.max_steps
+        return self.success or len(self.actions) >= self.max_steps
 
-    def advance(self, world: World, actions: np.ndarray) -> None:
+    def advance(self, world: Any, actions: np.ndarray) -> None:
         for action in actions:
             if self.finished:
                 return
@@ -68,61 +74,68 @@ class Rollout:
         if done in self.benchmark.demonstrated:
             if done[0] == self.combination[0]:
                 return "shares_object"
-            if any(a == b for a, b in zip(done[1:], self.combination[1:], strict=True)):
+            if any(a == b for a, b in zip(done[1:], self.combination[1:], strict=False)):
                 return "shares_target"
         return "other"
 
+    def film(self, path: Path) -> None:
+        """Replay it at every second step. A failure is cut short."""
+        world, view = self.start(), self.benchmark.view
+        with atomic(path) as scratch, video_writer(scratch, FPS // 2, VIEW_SIZE, VIEW_SIZE, FOR_BROWSERS) as write:
+            for step, action in enumerate(
+                self.actions[: None if self.success else int(_FILMED_SHARE * self.max_steps)]
+            ):
+                if step % 2 == 0:
+                    write(view(world))
+                world.step(action)
+            write(view(world))
 
-def schedule(benchmark: Benchmark, split: str, trials: int, seeds: Sequence[int]) -> list[Rollout]:
+
+def schedule(
+    benchmark: Suite, split: str, trials: int, seeds: Sequence[int], max_steps: int | None = None
+) -> list[Rollout]:
     choose("split", split, SPLITS)
     if trials < 1 or not seeds or min(seeds) < 0 or len(set(seeds)) < len(seeds):
         raise CraftError("Give at least 1 trial, and seeds that are 0 or more and all different.")
     return [
-        Rollout(benchmark, combination, split, seed, scene)
+        Rollout(benchmark, combination, split, seed, scene, max_steps or benchmark.max_steps)
         for seed in seeds
         for scene in range(trials)
         for combination in benchmark.combinations
     ]
 
 
-def image_size(config: PreTrainedConfig) -> int:
-    """The size of the images that the policy was trained on. Refuses a policy made for another robot."""
-    shapes = {key: tuple(ft.shape) for key, ft in {**config.input_features, **config.output_features}.items()}
-    size = next((shapes[key][-1] for key in _CAMERA_KEYS if key in shapes), 64)
-    offered = {STATE: (len(STATE_NAMES),), "action": (len(ACTION_NAMES),)} | dict.fromkeys(
-        _CAMERA_KEYS, (3, size, size)
-    )
-    if wrong := [f"{key} {shape}" for key, shape in shapes.items() if offered.get(key) != shape]:
-        raise CraftError(
-            f"This policy needs {', '.join(wrong)}, and the simulator has {offered}. "
-            "Train on a dataset from `craft collect`, or test this policy with `craft probe`."
-        )
-    return size
-
-
-def roll_out(actor: Actor, rollouts: Sequence[Rollout], on_progress: Callable[[int], None] = lambda _: None) -> None:
+def roll_out(player: Player, rollouts: Sequence[Rollout], on_progress: Callable[[int], None] = lambda _: None) -> None:
     """Run each rollout to its end. The policy sees one batch; physics and cameras share out PyTorch's threads."""
-    size, threads = image_size(actor.policy.config), torch.get_num_threads()
-    cameras = {key: camera for key, camera in _CAMERA_KEYS.items() if key in actor.policy.config.input_features}
-    waiting, done = iter(rollouts), 0
-    active: list[tuple[Rollout, World]] = []
-
-    def observe(world: World) -> dict[str, np.ndarray]:
-        return {STATE: world.state()} | {key: render(world, camera, size) for key, camera in cameras.items()}
-
+    benchmark, waiting, done = rollouts[0].benchmark, iter(rollouts), 0
+    threads = min(torch.get_num_threads(), benchmark.at_once)
+    batch: list[_Seat] = []
     with ThreadPoolExecutor(threads) as pool:
-        while active := active + [(rollout, rollout.start()) for rollout in islice(waiting, _BATCH - len(active))]:
-            running, worlds = zip(*active, strict=True)
-            seen = list(pool.map(observe, worlds))
-            chunks = actor.chunks(
-                {key: np.stack([observation[key] for observation in seen]) for key in seen[0]},
-                [rollout.benchmark.instruction(rollout.combination) for rollout in running],
-                [rollout.noise_seed for rollout in running],
+        each: Any = pool.map if threads > 1 else map
+        while True:
+            if not player.remembers or all(seat.rollout.finished for seat in batch):
+                batch = [seat for seat in batch if not seat.rollout.finished]
+                batch += [_Seat(r, r.start()) for r in islice(waiting, benchmark.at_once - len(batch))]
+                player.reset()
+            if not (running := [seat for seat in batch if not seat.rollout.finished]):
+                return
+            list(each(lambda seat: seat.look(player.image_size), running))
+            chunks = player.act(
+                {key: np.stack([seat.seen[key] for seat in batch]) for key in batch[0].seen},
+                [seat.rollout.instruction() for seat in batch],
+                [seat.rollout.noise_seed for seat in batch],
             )
             if not np.isfinite(chunks).all():
-                raise CraftError(
-                    "The policy gave an action that is not a number. Its weights are damaged; train again."
-                )
-            list(pool.map(Rollout.advance, running, worlds, chunks[:, : actor.policy.config.n_action_steps]))
-            active = [(rollout, world) for rollout, world in active if not rollout.finished]
-            on_progress(done := done + len(running) - len(active))
+                raise CraftError("The policy gave an action that is not a number. It is damaged; train it again.")
+            list(each(lambda seat, chunk: seat.rollout.advance(seat.world, chunk), batch, chunks))
+            on_progress(done := done + sum(seat.rollout.finished for seat in running))
+
+
+@dataclass
+class _Seat:
+    rollout: Rollout
+    world: Any
+    seen: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def look(self, image_size: int) -> None:
+        self.seen = self.rollout.benchmark.observe(self.world, image_size)

@@ -11,7 +11,7 @@ from safetensors import SafetensorError
 
 from lerobot_craft.errors import CraftError
 from lerobot_craft.files import atomic
-from lerobot_craft.runs import CHECKPOINTS, HISTORY_FILE, POLICY, History
+from lerobot_craft.runs import CHECKPOINTS, HISTORY_FILE, POLICY, History, kept_policy
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.training.optimiser import Optimiser
 
@@ -35,8 +35,14 @@ class Checkpoints:
             raise CraftError(f"{self._state} is damaged. Restore it, or delete it to train from the start.") from error
 
     def save_best(self, actor: Actor, step: int) -> None:
-        shutil.rmtree(self._best(step), ignore_errors=True)  # Left by a run killed before it recorded this step.
-        with self._writing(), atomic(self._best(step)) as scratch:
+        self._save_policy(actor, self._best(step))
+
+    def keep(self, actor: Actor, step: int) -> None:
+        self._save_policy(actor, kept_policy(self._run, step))
+
+    def _save_policy(self, actor: Actor, folder: Path) -> None:
+        shutil.rmtree(folder, ignore_errors=True)  # Left by a run killed before it recorded this step.
+        with self._writing(), atomic(folder) as scratch:
             actor.save(scratch)
 
     def save(self, optimiser: Optimiser, history: History) -> None:

@@ -10,23 +10,20 @@ from random import Random
 import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast_object_list
-from lerobot.processor import NormalizerProcessorStep, TransitionKey, create_transition
 from torch import Tensor
 
-from lerobot_craft.data.dataset import ACTION, STATE
 from lerobot_craft.progress import progress, say
 from lerobot_craft.runs import History
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.method.losses import Batch
 from lerobot_policy_craft.modeling_craft import CraftPolicy
-from lerobot_policy_craft.processor_craft import make_craft_pre_post_processors
 from lerobot_policy_craft.training import hardware
 from lerobot_policy_craft.training.batches import Batches
 from lerobot_policy_craft.training.checkpoints import Checkpoints
 from lerobot_policy_craft.training.frames import Frames
 from lerobot_policy_craft.training.optimiser import Optimiser
 from lerobot_policy_craft.training.plan import Plan
-from lerobot_policy_craft.training.sampler import Draw, Row
+from lerobot_policy_craft.training.sampler import Draw
 from lerobot_policy_craft.training.trackers import tracking
 
 _LOG_ENTRIES = 200
@@ -37,14 +34,15 @@ type Validator = Callable[[Actor], float]
 
 
 class Trainer:
-    def __init__(self, plan: Plan, run: Path, accelerator: Accelerator) -> None:
+    def __init__(self, plan: Plan, run: Path, accelerator: Accelerator, keep_checkpoints: bool = False) -> None:
         hardware.reuse_freed_memory()
         self.plan, self.run, self.accelerator = plan, run, accelerator
+        self._keep_checkpoints = keep_checkpoints
         recipe, corpus, device = plan.recipe, plan.corpus, accelerator.device
         torch.manual_seed(recipe.seed)
         policy = CraftPolicy(plan.config, source=plan.source)
         self.backbone = policy.backbone.train()
-        self.actor = Actor(policy, *make_craft_pre_post_processors(plan.config, corpus.statistics()))
+        self.actor = Actor(policy, *plan.processors)
 
         self.checkpoints = Checkpoints(run)
         resumed = self.checkpoints.history()
@@ -61,14 +59,9 @@ class Trainer:
             self.checkpoints.restore(self.optimiser)
             say(f"Going on from step {resumed.step}.")
 
-        # The step that the deployed policy uses, so that the two cannot disagree.
-        normalise = next(step for step in self.actor.preprocessor.steps if isinstance(step, NormalizerProcessorStep))
-        columns = {key: torch.from_numpy(values) for key, values in corpus.columns().items()}
-        normal = normalise(create_transition(observation={STATE: columns[STATE]}, action=columns[ACTION]))
         episodes = [recording.episode for recording in corpus.recordings]
         self._frames = frames = Frames(corpus.dataset, episodes, list(plan.config.camera_slots), self.backbone.resize)
-        state, actions = normal[TransitionKey.OBSERVATION][STATE], normal[TransitionKey.ACTION]
-        self.batches = Batches(frames, state, actions, self.backbone, device)
+        self.batches = Batches(frames, plan.state, plan.actions, self.backbone, device)
 
     def fit(self, validator: Validator | None, trackers: Sequence[str]) -> History:
         """Train to the end. With no `validator`, the last checkpoint is the best."""
@@ -125,9 +118,11 @@ class Trainer:
     def _consider(self, validator: Validator | None) -> None:
         """Keep the averaged weights if they are the best so far. As in the paper, the run's second half competes."""
         history, steps = self.history, self.plan.recipe.steps
-        if history.step < (steps / 2 if validator else steps):
+        if history.step < (steps / 2 if validator or self._keep_checkpoints else steps):
             return
         with self.optimiser.averaged():
+            if self._keep_checkpoints:
+                self.checkpoints.keep(self.actor, history.step)
             if validator:
                 with self.optimiser.fast_arithmetic():
                     history.scores[history.step] = score = validator(self.actor)
@@ -144,8 +139,8 @@ class Trainer:
         errors = []
         while len(errors) * self.plan.recipe.batch_size < _HELD_OUT_FRAMES:
             chosen = rng.choices(stretches, [len(s.frames) for s in stretches], k=self.plan.recipe.batch_size)
-            rows = [Row(rng.choice(s.frames), s, [s.instruction.text]) for s in chosen]
+            rows = [self.plan.sampler.row(stretch, rng) for stretch in chosen]
             batch = self.batches.assemble(Draw(rows), generator)
-            sampled = self.backbone.sample(batch.observation, [s.instruction.text for s in chosen], batch.noise)
+            sampled = self.backbone.sample(batch.observation, [row.instructions[0] for row in rows], batch.noise)
             errors.append((sampled - batch.actions)[batch.valid].square().mean())
         return -torch.stack(errors).mean().item()

@@ -12,7 +12,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lerobot_craft.errors import CraftError
 from lerobot_policy_craft.backbones.seam import Backbone
-from lerobot_policy_craft.method.losses import Batch, losses
+from lerobot_policy_craft.method.interface import get_method
+from lerobot_policy_craft.method.losses import Batch
 from lerobot_policy_craft.training.recipe import Recipe
 
 _OFFLOADED_EMA_EVERY = 10
@@ -21,12 +22,12 @@ _OFFLOADED_EMA_EVERY = 10
 class _Objective(nn.Module):
     """Distributed training averages gradients only for what passes through a module's `forward`."""
 
-    def __init__(self, backbone: Backbone, temperature: float) -> None:
+    def __init__(self, backbone: Backbone, recipe: Recipe) -> None:
         super().__init__()
-        self.backbone, self.temperature = backbone, temperature
+        self.backbone, self.method, self.temperature = backbone, get_method(recipe.method), recipe.temperature
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
-        return losses(self.backbone, batch, self.temperature)
+        return self.method.losses(self.backbone, batch, self.temperature)
 
 
 class Optimiser:
@@ -36,7 +37,7 @@ class Optimiser:
             backbone.use_checkpointing()
         if self._bf16:
             backbone.shrink_frozen_weights()
-        self._objective = accelerator.prepare_model(_Objective(backbone, recipe.temperature))
+        self._objective = accelerator.prepare_model(_Objective(backbone, recipe))
         self.parameters = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
         self._adam = torch.optim.AdamW(
             self.parameters, betas=recipe.adam_betas, weight_decay=recipe.weight_decay, fused=True

@@ -3,16 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
+import torch
 from lerobot.configs import FeatureType, NormalizationMode, PolicyFeature
+from lerobot.processor import NormalizerProcessorStep, PolicyProcessorPipeline, TransitionKey, create_transition
+from torch import Tensor
 
 from lerobot_craft.data.dataset import ACTION, STATE
+from lerobot_craft.data.origin import ORIGIN_FILE, Origin
 from lerobot_craft.errors import CraftError
 from lerobot_craft.skills.instruction import Instruction
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
+from lerobot_policy_craft.method.interface import get_method
+from lerobot_policy_craft.processor_craft import make_craft_pre_post_processors
 from lerobot_policy_craft.training.cameras import match_cameras
 from lerobot_policy_craft.training.corpus import Corpus
 from lerobot_policy_craft.training.recipe import Recipe
@@ -29,6 +36,10 @@ class Plan:
     config: CraftConfig
     sampler: Sampler
     held_out: list[int]
+    processors: tuple[PolicyProcessorPipeline, PolicyProcessorPipeline]
+    state: Tensor
+    """(frame, state), normalised like `actions`."""
+    actions: Tensor
 
     def describe(self) -> dict[str, Any]:
         corpus, recipe, fed = self.corpus, self.recipe, self.sampler.feeds()
@@ -43,7 +54,11 @@ class Plan:
             "skills": len({skill for task in corpus.coverage.demonstrated for skill in task}),
             "demonstrated": len(corpus.coverage.demonstrated),
             "undemonstrated": sum(1 for _ in islice(corpus.coverage.undemonstrated(), _MOST_COUNTED)),
-            "losses": ["flow", *(term for term in recipe.weights if term in fed)],
+            "losses": [
+                "flow",
+                *(term for term in recipe.weights if term in fed),
+                *get_method(recipe.method).extra_weights,
+            ],
             "losses_without_data": [term for term in recipe.weights if term not in fed],
             "cameras": self.config.camera_slots,
             "unused_cameras": [camera for camera in cameras if camera not in self.config.camera_slots],
@@ -54,7 +69,7 @@ class Plan:
 def make_plan(
     corpus: Corpus, backbone: str, recipe: Recipe, base: str | None, tiny: bool, cameras: Sequence[str], device: str
 ) -> Plan:
-    adapter, dataset = backbone_class(backbone), corpus.dataset
+    adapter, method, dataset = backbone_class(backbone), get_method(recipe.method), corpus.dataset
     held_out = corpus.hold_out(recipe.held_out)
     stretches = [s for index, episode in corpus.stretches.items() if index not in held_out for s in episode]
     sampler = Sampler(stretches, corpus.coverage, recipe)
@@ -65,7 +80,10 @@ def make_plan(
         )
     instructions = corpus.instructions
     entities = sorted({skill.entity for instruction in instructions for skill in instruction.skills})
-    source = adapter.source(base, tiny, [instruction.text for instruction in instructions] + entities, recipe.sizes)
+    texts = {instruction.text for instruction in instructions} | {
+        method.wording(s.instruction, s.step) for s in stretches
+    }
+    source = adapter.source(base, tiny, sorted(texts) + entities, recipe.sizes)
     if recipe.adapt != "full" and not source.base:
         raise CraftError(f"--adapt {recipe.adapt} would keep random weights fixed. Use a pretrained --base, or full.")
 
@@ -73,7 +91,7 @@ def make_plan(
     inputs = {camera: PolicyFeature(FeatureType.VISUAL, (3, *dataset.cameras[camera])) for camera in slots}
     if dataset.widths[STATE]:
         inputs[STATE] = PolicyFeature(FeatureType.STATE, (dataset.widths[STATE],))
-    queries = recipe.method != "ft" or not adapter.has_original_interface
+    queries = bool(method.terms) or not adapter.has_original_interface
     as_written = corpus.catalogue.instructions
     config = CraftConfig(
         device=device,
@@ -91,11 +109,26 @@ def make_plan(
         | dict.fromkeys(("STATE", "ACTION"), adapter.normalization),
         action_feature_names=dataset.names(ACTION) if all(dataset.names(ACTION)) else None,
         camera_slots=slots,
+        data=corpus.digest(),
+        simulator=_simulator(dataset.root / ORIGIN_FILE),
         instructions=[instruction.text for instruction in instructions],
         skills=sorted(map(list, {s for i in instructions for s in (*i.skills, *as_written[i.text].skills)})),
     )
     adapter.check(config.spec, source.tokenizer, _longest_texts(corpus, instructions, source))
-    return Plan(corpus, recipe, source, config, sampler, held_out)
+
+    processors = make_craft_pre_post_processors(config, corpus.statistics())
+    # The step that the deployed policy uses, so that the two cannot disagree.
+    normalise = next(step for step in processors[0].steps if isinstance(step, NormalizerProcessorStep))
+    columns = {key: torch.from_numpy(values) for key, values in corpus.columns().items()}
+    normal = normalise(create_transition(observation={STATE: columns[STATE]}, action=columns[ACTION]))
+    state, actions = normal[TransitionKey.OBSERVATION][STATE], normal[TransitionKey.ACTION]
+    config.calibration = method.calibrate(corpus, state)
+    return Plan(corpus, recipe, source, config, sampler, held_out, processors, state, actions)
+
+
+def _simulator(origin: Path) -> dict[str, Any]:
+    names = {"benchmark", "image_size", "meshes", "mujoco", "renderer"}
+    return Origin.read(origin).model_dump(include=names) if origin.is_file() else {}
 
 
 def _longest_texts(corpus: Corpus, instructions: Sequence[Instruction], source: Source) -> list[str]:

@@ -9,13 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, V
 
 from lerobot_craft.errors import CraftError, choose
 from lerobot_policy_craft.backbones import backbone_class
-
-METHODS = {
-    "ft": (),
-    "craft": ("skill", "change", "preserve"),
-    "craft-plus": ("skill", "change", "preserve", "blend"),
-}
-"""The terms that each method adds to the flow-matching loss."""
+from lerobot_policy_craft.method.interface import get_method
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
@@ -71,7 +65,7 @@ class Recipe(BaseModel):
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:
-        choose("method", self.method, METHODS)
+        get_method(self.method)
         if self.weights and self.batch_size < 2 * self.samples_per_skill:
             raise ValueError("a batch must hold two skills, so raise batch_size or lower samples_per_skill")
         if self.executed_steps > self.chunk_size:
@@ -94,8 +88,8 @@ class Recipe(BaseModel):
 
     @property
     def weights(self) -> dict[str, float]:
-        """The final weight of each added term that is switched on."""
-        weights = {term: getattr(self, f"{term}_weight") for term in METHODS[self.method]}
+        """The final weight of each of CRAFT's terms that is switched on."""
+        weights = {term: getattr(self, f"{term}_weight") for term in get_method(self.method).terms}
         return {term: weight for term, weight in weights.items() if weight}
 
     @property
@@ -105,7 +99,8 @@ class Recipe(BaseModel):
     def weights_at(self, step: int) -> dict[str, float]:
         """Equation 7 at a step counted from 0."""
         share = min(1.0, step / (self.ramp * self.steps)) if self.ramp else 1.0
-        return {"flow": 1.0} | {term: share * weight for term, weight in self.weights.items()}
+        weights = self.weights | dict(get_method(self.method).extra_weights)
+        return {"flow": 1.0} | {term: share * weight for term, weight in weights.items()}
 
     def learning_rate_at(self, step: int) -> float:
         warmup = self.warmup * self.steps

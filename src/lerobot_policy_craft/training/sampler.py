@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from lerobot_craft.skills.coverage import Coverage
 from lerobot_craft.skills.instruction import Instruction, Skill
+from lerobot_policy_craft.method.interface import get_method
 from lerobot_policy_craft.method.losses import NO_SAMPLE, Transfer
 from lerobot_policy_craft.training.recipe import Recipe
 
@@ -53,7 +54,8 @@ class Sampler:
 
     def __init__(self, stretches: Sequence[Stretch], coverage: Coverage, recipe: Recipe) -> None:
         self.coverage, self.recipe, self.terms = coverage, recipe, set(recipe.weights)
-        balanced = recipe.method != "ft"
+        self._method = get_method(recipe.method)
+        balanced = bool(self._method.terms)
         self.executions: dict[Skill, list[Stretch]] = defaultdict(list)
         self._plain = []
         for stretch in stretches:
@@ -81,11 +83,11 @@ class Sampler:
             pool = self.executions[skill]
             rows_of[skill] = range(len(draw.rows), len(draw.rows) + count)
             for stretch in (rng.sample(pool, min(count, len(pool))) * count)[:count]:
-                draw.rows.append(Row(rng.choice(stretch.frames), stretch, [stretch.instruction.text]))
+                draw.rows.append(self.row(stretch, rng))
         labelled = len(draw.rows)
         while len(draw.rows) < size:
             stretch = self._plain[bisect_right(self._plain_ends, rng.randrange(self._plain_ends[-1]))]
-            draw.rows.append(Row(rng.choice(stretch.frames), stretch, [stretch.instruction.text]))
+            draw.rows.append(self.row(stretch, rng))
         for row in range(labelled):
             skill = draw.rows[row].stretch.skill
             rivals = [other for other in rows_of if other.operation == skill.operation and other != skill]
@@ -93,6 +95,9 @@ class Sampler:
                 self._compare(draw, row, rows_of[skill], [rows_of[other] for other in rivals], rng)
             self._counterfactuals(draw, row, {other.entity: rows_of[other] for other in rivals}, rng)
         return draw
+
+    def row(self, stretch: Stretch, rng: Random) -> Row:
+        return Row(rng.choice(stretch.frames), stretch, [self._method.wording(stretch.instruction, stretch.step)])
 
     def feeds(self) -> set[str]:
         """The method's terms for which this data has examples."""

@@ -1,4 +1,5 @@
-<!-- A Franka Panda at a table, placed as in LIBERO's tabletop scenes. Group 1 is drawn and never collides. -->
+<!-- A Franka Panda at a table, placed as in LIBERO's tabletop scenes. Group 1 is drawn, group 2 only with full
+     meshes, and neither collides. -->
 <mujoco model="tabletop">
   <compiler angle="radian" meshdir="panda"/>
   <option timestep="0.005" integrator="implicitfast" cone="elliptic" impratio="10">
@@ -47,6 +48,10 @@
                   1 0 -1  .7 .7 -1  0 1 -1  -.7 .7 -1  -1 0 -1  -.7 -.7 -1  0 -1 -1  .7 -.7 -1"/>
     <mesh name="table" scale=".7 .6 .025"
           vertex="1 1 1  1 -1 1  -1 1 1  -1 -1 1  1 1 -1  1 -1 -1  -1 1 -1  -1 -1 -1"/>
+    <mesh name="floor" scale="3 3 .025"
+          vertex="1 1 1  1 -1 1  -1 1 1  -1 -1 1  1 1 -1  1 -1 -1  -1 1 -1  -1 -1 -1"/>
+    <mesh name="wall" scale=".025 3 1.5"
+          vertex="1 1 1  1 -1 1  -1 1 1  -1 -1 1  1 1 -1  1 -1 -1  -1 1 -1  -1 -1 -1"/>
   </asset>
 
   <worldbody>
@@ -54,6 +59,8 @@
     <camera name="viewer" pos=".5 0 1.42" xyaxes="0 1 0 -.6 0 .8" fovy="45"/> <!-- For people, never policies. -->
     <geom name="table" type="box" size=".7 .6 .025" pos="-.2 0 .875" group="3"/>
     <geom class="drawn" mesh="table" pos="-.2 0 .875" rgba=".6 .52 .44 1"/>
+    <geom class="drawn" mesh="floor" group="2" pos="0 0 -.025" rgba=".55 .56 .58 1"/>
+    <geom class="drawn" mesh="wall" group="2" pos="-1.3 0 1.5" rgba=".85 .85 .8 1"/>
 
     <body name="link0" pos="-0.66 0 0.912">
       <geom class="drawn" mesh="link0"/>

@@ -1,0 +1,70 @@
+"""What the cameras draw: triangles and textures, simple or in full."""
+
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+from scipy.ndimage import gaussian_filter
+
+from lerobot_craft.sim.scene import DRAWN_GROUP
+
+FULL_PANDA = Path(__file__).parent / "assets" / "panda" / "full.npz"
+"""The arm's visual meshes, each in its body's frame, in hundredths of a millimetre."""
+TEXELS = 512
+"""Along a metre, after which a texture repeats."""
+_ROOM_GROUP = 2
+_TEXTURED = ("table", "floor", "wall")
+
+
+class Meshes(NamedTuple):
+    frames: np.ndarray  # (part,) a geom's id, or the number of geoms plus a body's id.
+    ends: np.ndarray  # (part,) where each part's triangles end.
+    corners: np.ndarray  # (triangle, 3, xyz) in the part's frame, anticlockwise from outside.
+    normals: np.ndarray  # (triangle, xyz)
+    colours: np.ndarray  # (part, rgb) from 0 to 255.
+    textures: np.ndarray  # (part,) counted from 1, or 0 for none.
+
+
+@cache
+def meshes(model: mujoco.MjModel, full: bool) -> Meshes:
+    """Simple: the arm's collision shapes, and flat colours. Full: its visual meshes, a room, and textures."""
+    drawn = model.geom_group == DRAWN_GROUP
+    if full:
+        arm = model.body_rootid[model.geom_bodyid] == model.body("link0").id
+        drawn = drawn & ~arm | (model.geom_group == _ROOM_GROUP)
+    parts = []
+    for geom, mesh in zip(np.flatnonzero(drawn), model.geom_dataid[drawn], strict=True):
+        faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+        name = model.mesh(mesh).name
+        texture = _TEXTURED.index(name) + 1 if full and name in _TEXTURED else 0
+        parts.append((geom, model.mesh_vert[model.mesh_vertadr[mesh] + faces], model.geom_rgba[geom, :3], texture))
+    if full:
+        with np.load(FULL_PANDA) as panda:
+            for n, (body, colour) in enumerate(zip(panda["bodies"], panda["colours"], strict=True)):
+                triangles = panda[f"points_{n}"][panda[f"faces_{n}"]] * 1e-5
+                parts.append((model.ngeom + model.body(str(body)).id, triangles, colour, 0))
+    frames, shapes, colours, numbers = zip(*parts, strict=True)
+    corners = np.concatenate(shapes, dtype=np.float64)
+    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
+    normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-20)
+    ends = np.cumsum(list(map(len, shapes)))
+    return Meshes(np.array(frames), ends, corners, normals, np.array(colours, np.float32) * 255, np.array(numbers))
+
+
+@cache
+def textures() -> np.ndarray:
+    """(texture, texel, texel) brightness from 0 to 256: wood, tiles and plaster."""
+    white = np.random.default_rng(0).normal(size=(TEXELS, TEXELS))
+
+    def noise(*blur: float) -> np.ndarray:
+        blurred = gaussian_filter(white, blur, mode="wrap")
+        return blurred / blurred.std()
+
+    across = np.arange(TEXELS)
+    rings = np.sin(2 * np.pi * 24 * across[:, None] / TEXELS + 2.5 * noise(14, 60))
+    wood = 0.89 + 0.04 * rings + 0.03 * noise(0.8, 20)
+    joint = across % (TEXELS // 2) < 4
+    tiles = np.where(joint | joint[:, None], 0.6, 0.92 + 0.02 * noise(6, 6))
+    return (np.clip([wood, tiles, 0.94 + 0.015 * noise(2, 2)], 0, 1) * 256).astype(np.int32)

@@ -1,0 +1,1 @@
+"""Training methods: each file defines one, as `METHOD`."""

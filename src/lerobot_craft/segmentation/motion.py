@@ -41,8 +41,7 @@ class MotionSegmenter:
         names, state_dim = dataset.names(STATE) + dataset.names(ACTION), dataset.widths[STATE]
         usable = (r for r in dataset.recordings() if r.episode.length > 2 and np.isfinite(signals(r)).all())
         samples = [
-            (signals(r), operations(instructions[r.instruction].skills))
-            for r in islice(usable, _CALIBRATION_EPISODES)
+            (signals(r), operations(instructions[r.instruction].skills)) for r in islice(usable, _CALIBRATION_EPISODES)
         ]
         self.grippers = find_grippers(names, state_dim, samples) if samples else []
         self._arm = [i for gripper in self.grippers for i in gripper.arm] or arm_dimensions(names, range(state_dim))

@@ -1,6 +1,6 @@
 """One running scene, with LIBERO's conventions for state, action and rate."""
 
-from collections import defaultdict
+import math
 from collections.abc import Mapping
 
 import mujoco
@@ -18,6 +18,7 @@ _HOME_NOISE_RAD = 0.02
 _ACTION_SCALE = np.array([0.05] * 3 + [0.5] * 3)  # Metres and radians that an action of 1 asks for.
 _FINGER_OPEN_M = 0.04
 _HAND = ("hand", "left finger", "right finger")
+_CONJUGATE = np.array([1.0, -1, -1, -1])
 _DAMPING = 1e-4 * np.eye(6)
 
 type Layout = Mapping[str, tuple[float, float]]
@@ -31,9 +32,11 @@ class World:
         self.props = {prop.name: prop for prop in props}
         self.model = model = build_model(props)
         self.data = data = mujoco.MjData(model)
+        self._substeps = round(1 / FPS / model.opt.timestep)
         self._site = model.site("grip").id
         self._names = [model.body(i).name for i in range(model.nbody)]
         self._bodies = {name: i for i, name in enumerate(self._names)}
+        self._body_of = model.geom_bodyid
         self._jacobian = np.zeros((6, model.nv))
         data.qpos[:7] = _HOME_RAD + rng.normal(0, _HOME_NOISE_RAD, 7)
         data.qpos[7:9] = _FINGER_OPEN_M
@@ -53,22 +56,25 @@ class World:
     def step(self, action: np.ndarray) -> None:
         """Advance 50 ms. `action` is a world-frame pose delta and a gripper command, each clipped to [-1, 1]."""
         model, data = self.model, self.data
-        if np.shape(action) != (len(ACTION_NAMES),) or not np.isfinite(action).all():
+        if len(action) != len(ACTION_NAMES) or not math.isfinite(sum(action.tolist())):
             raise ValueError(f"An action is {len(ACTION_NAMES)} finite numbers; got {action!r}.")
-        twist = np.clip(action[:6], -1, 1) * _ACTION_SCALE
+        twist = np.minimum(np.maximum(action[:6], -1), 1) * _ACTION_SCALE
         quat, turn = self._hand_quat(), np.empty(4)
-        angle = np.linalg.norm(twist[3:])
+        angle = math.hypot(*twist[3:].tolist())
         if angle > 1e-6:  # As in LIBERO, no rotation means "keep the last goal", so the hand does not drift.
             mujoco.mju_axisAngle2Quat(turn, twist[3:] / angle, angle)
             mujoco.mju_mulQuat(self._goal_quat, turn, quat)
-        mujoco.mju_mulQuat(turn, self._goal_quat, quat * (1, -1, -1, -1))
+        mujoco.mju_mulQuat(turn, self._goal_quat, quat * _CONJUGATE)
         mujoco.mju_quat2Vel(twist[3:], turn, 1.0)
 
         mujoco.mj_jacSite(model, data, self._jacobian[:3], self._jacobian[3:], self._site)
         arm = self._jacobian[:, :7]
-        data.ctrl[:7] = data.qpos[:7] + arm.T @ np.linalg.solve(arm @ arm.T + _DAMPING, twist)
+        factor, pull = arm.dot(arm.T) + _DAMPING, np.empty(6)
+        mujoco.mju_cholFactor(factor, 0)  # At this size NumPy's solver takes ten times as long, all of it overhead.
+        mujoco.mju_cholSolve(pull, factor, twist)
+        data.ctrl[:7] = data.qpos[:7] + pull.dot(arm)
         data.ctrl[7:] = 0.0 if action[6] > 0 else _FINGER_OPEN_M
-        mujoco.mj_step(model, data, round(1 / FPS / model.opt.timestep))
+        mujoco.mj_step(model, data, self._substeps)
         self._update_poses()
 
     def state(self) -> np.ndarray:
@@ -90,27 +96,26 @@ class World:
         touching = self._touching()
         return [
             name
-            for name in touching["left finger"] & touching["right finger"] & self.props.keys()
+            for name, other in touching
+            if other == "left finger" and name in self.props and (name, "right finger") in touching
             if self.position_m(name)[2] > TABLE_Z_M + self.props[name].height_m / 2 + 0.02
         ]
 
     def stacked(self, tolerance_m: float) -> list[tuple[str, str]]:
         """Pairs of props where the first lies on the second, near its centre, touched by no part of the hand."""
-        touching, pairs = self._touching(), []
-        for name, prop in self.props.items():
-            if prop.loose and touching[name].isdisjoint(_HAND):
-                for support in sorted(touching[name] & self.props.keys()):
-                    x, y, z = self.position_m(name) - self.position_m(support)
-                    if z > prop.height_m / 2 and np.hypot(x, y) <= tolerance_m:
-                        pairs.append((name, support))
-        return pairs
+        touching, props, pairs = self._touching(), self.props, []
+        for name, support in touching:
+            if name in props and support in props and props[name].loose:
+                x, y, z = (self.position_m(name) - self.position_m(support)).tolist()
+                near = z > props[name].height_m / 2 and math.hypot(x, y) <= tolerance_m
+                if near and not any((name, part) in touching for part in _HAND):
+                    pairs.append((name, support))
+        return sorted(pairs)
 
-    def _touching(self) -> defaultdict[str, set[str]]:
-        touching = defaultdict(set)
-        for a, b in self.model.geom_bodyid[self.data.contact.geom].tolist():
-            touching[self._names[a]].add(self._names[b])
-            touching[self._names[b]].add(self._names[a])
-        return touching
+    def _touching(self) -> set[tuple[str, str]]:
+        """The names of each two bodies in contact, both ways round."""
+        names, pairs = self._names, set(zip(*self._body_of[self.data.contact.geom.T].tolist(), strict=True))
+        return {pair for a, b in pairs for pair in ((names[a], names[b]), (names[b], names[a]))}
 
     def _hand_quat(self) -> np.ndarray:
         return self.data.xquat[self._bodies["hand"]].copy()

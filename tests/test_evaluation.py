@@ -14,6 +14,7 @@ from lerobot_craft.sim.demonstrator import demonstrate
 from lerobot_craft.skills.parse import parse
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.evaluation.evaluate import summarise
+from lerobot_policy_craft.evaluation.players import LocalPlayer
 from lerobot_policy_craft.evaluation.rollouts import roll_out, schedule
 
 PICK_PLACE = get_benchmark("pick-place")
@@ -41,7 +42,7 @@ def test_scripted_habits_are_scored_as_in_a2(trained, habit, outcome, lifts):
         for action, _ in demonstrate(PICK_PLACE, script, habit(*rollout.combination), np.random.default_rng(0)):
             world.data.qpos[:], world.data.qvel[:] = script.data.qpos, script.data.qvel
             rollout.advance(world, action[None])
-    result = summarise(Actor.load(trained), rollouts)
+    result = summarise(LocalPlayer(Actor.load(trained)), PICK_PLACE, rollouts)
     assert {name: count for name, count in result.outcomes.items() if count} == outcome
     assert (result.right_first_entity.successes, result.undemonstrated.trials, result.demonstrated.trials) == (
         lifts,
@@ -54,7 +55,7 @@ def test_scripted_habits_are_scored_as_in_a2(trained, habit, outcome, lifts):
 def test_a_rollout_does_not_depend_on_the_rest_of_its_batch(trained, monkeypatch):
     monkeypatch.setattr(PICK_PLACE, "max_steps", 12)
     actor, many, one = (
-        Actor.load(trained),
+        LocalPlayer(Actor.load(trained)),
         schedule(PICK_PLACE, "test", 3, [4, 5]),
         schedule(PICK_PLACE, "test", 1, [5])[2:3],
     )

@@ -21,8 +21,9 @@ def found(tmp_path, *episodes, **options):
     return segment(write_dataset(tmp_path / "data", episodes, **options), tmp_path / "labels.json")
 
 
-def test_simulated_episodes_with_fumbles(tmp_path):
-    collect("pick-place", tmp_path / "data", scenes=15, seed=3, fumbles=0.7, image_size=16)
+@pytest.mark.parametrize("benchmark", ["pick-place", "pick-place-press"])
+def test_simulated_episodes_with_fumbles(tmp_path, benchmark):
+    collect(benchmark, tmp_path / "data", scenes=15, seed=3, fumbles=0.7, image_size=16)
     ours, true = segment(tmp_path / "data", tmp_path / "labels.json"), Labels.read(tmp_path / "data" / TRUE_LABELS_FILE)
     assert np.mean(np.abs(np.subtract(starts(ours), starts(true))) <= 3) >= 0.95
     assert [episode.task for episode in ours.episodes] == [episode.task for episode in true.episodes]
@@ -46,6 +47,20 @@ def test_any_polarity_units_or_resting_state_in_joint_space(tmp_path, scale, res
     names = [f"motor_{n}" for n in range(5)] + ["gripper.pos" if named else "motor_5"]
     episodes = [(PUT, joints + rng.normal(0, 3e-4 * abs(scale), joints.shape)) for _ in range(3)]
     assert np.ravel(starts(found(tmp_path, *episodes, names=names))) == pytest.approx([26] * 3, abs=2)
+
+
+@pytest.mark.parametrize("scale", [1, -100])
+@pytest.mark.parametrize("rest", [0, 1])
+def test_a_press_that_leaves_the_gripper_opposite_to_how_it_began(tmp_path, rest, scale):
+    start = ((0, -0.6, 0, 0.3, rest), (4, -0.6, 0, 0.3, 0), (16, 0.2, 0, 0, 0))
+    press = ((15, 0.4, 0.1, 0.1, 1 - rest), (10, 0.4, 0.1, 0, 1 - rest))
+    state = motion(*start, *CARRY, *LEAVE, *press) * [1, 1, 1, scale]
+    assert starts(found(tmp_path, (f"{PUT} and press the button", state))) == [[26, 60]]
+
+
+@pytest.mark.parametrize("scale", [1, -100])
+def test_recordings_that_stop_before_the_gripper_opens(tmp_path, scale):
+    assert starts(found(tmp_path, (PUT, motion(*REACH, *CARRY[:-1]) * [1, 1, 1, scale]))) == [[26]]
 
 
 def test_either_of_two_arms(tmp_path):

@@ -31,12 +31,38 @@ def test_the_demonstrator_succeeds_99_times_in_100(name):
     assert successes >= 99
 
 
-def test_every_combination_can_be_done():
-    assert (len(PICK_PLACE.combinations), len(PICK_PLACE.demonstrated)) == (16, 4)
-    for combination in PICK_PLACE.combinations:
-        world = scene()
-        list(demonstrate(PICK_PLACE, world, combination, np.random.default_rng(0)))
-        assert PICK_PLACE.achieved(world) == [combination]
+@pytest.mark.parametrize(("name", "sizes"), [("pick-place", (16, 4, 300)), ("pick-place-press", (8, 2, 500))])
+def test_every_combination_can_be_done(name, sizes):
+    benchmark = get_benchmark(name)
+    assert (len(benchmark.combinations), len(benchmark.demonstrated), benchmark.max_steps) == sizes
+    for combination in benchmark.combinations:
+        world = benchmark.scene("validation", 0, 0)
+        list(demonstrate(benchmark, world, combination, np.random.default_rng(0)))
+        assert benchmark.achieved(world) == [combination]
+
+
+@pytest.mark.parametrize(("moved", "by"), [("red cube", (0.1, 0, 0)), ("red button", (0.04, 0, 0)), (None, (0, 0, 1))])
+def test_a_press_counts_only_low_over_the_button_with_the_cube_in_place(moved, by):
+    benchmark = get_benchmark("pick-place-press")
+    world = benchmark.scene("validation", 0, 0)
+    list(demonstrate(benchmark, world, benchmark.demonstrated[0], np.random.default_rng(0)))
+    if moved:
+        world.put(moved, world.position_m(moved) + by)
+    for _ in range(3):
+        world.step(np.array([0, 0, by[2], 0, 0, 0, 1]))
+    assert not benchmark.achieved(world)
+
+
+def test_full_meshes_add_detail_and_move_nothing():
+    world = scene()
+    for camera in CAMERAS:
+        simple, full = render(world, camera, 64).astype(int), render(world, camera, 256)
+        shrunk = full.reshape(64, 4, 64, 4, 3).mean(axis=(1, 3))
+        vivid = np.ptp(simple, axis=2) > 140
+        assert vivid.sum() > 30 and np.median(np.abs(shrunk - simple)[vivid]) < 2
+        assert np.abs(shrunk - simple)[14:].mean() < 20
+    assert np.ptp(render(world, "image", 64)[-8:], axis=(0, 1)).max() == 0
+    assert np.ptp(render(world, "image", 256)[-32:], axis=(0, 1)).min() > 10  # The table has a grain.
 
 
 def test_scenes_repeat_from_their_seed_and_differ_between_splits():

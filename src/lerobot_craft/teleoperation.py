@@ -11,6 +11,9 @@ from lerobot_craft.sim.benchmark import Benchmark, Combination
 from lerobot_craft.sim.operator import Operator, controls
 from lerobot_craft.sim.world import OPEN
 
+_FOLLOW_THROUGH = 6
+"""Steps after success, in which the fingers finish opening."""
+
 
 class _Takes(Document):
     benchmark: str
@@ -45,7 +48,8 @@ def _attempts(
 ) -> list[np.ndarray] | None:
     """Until one is kept or the scene is discarded. None if the person stops."""
     while True:
-        world, actions, verdict = benchmark.scene("train", seed, scene, combination), [], None
+        world, verdict = benchmark.scene("train", seed, scene, combination), None
+        actions: list[np.ndarray] = []
         operator.gripper = OPEN
         while verdict != "retry":
             done, late = combination in benchmark.achieved(world), len(actions) >= 2 * benchmark.max_steps
@@ -60,3 +64,7 @@ def _attempts(
             if not (done or late) and (actions or action[:6].any() or action[6] != OPEN):
                 world.step(action)
                 actions.append(action)
+                if combination in benchmark.achieved(world):
+                    for still in [np.array([0, 0, 0, 0, 0, 0, action[6]], np.float32)] * _FOLLOW_THROUGH:
+                        world.step(still)
+                        actions.append(still)

@@ -30,7 +30,7 @@ class Actor:
     @classmethod
     def load(cls, run: str | Path) -> "Actor":
         """`run` is a run, or a LeRobot policy by folder or Hub id."""
-        folder = policy_folder(_download(str(run)) if _is_hub_id(run) else Path(run))
+        folder = locate_policy(run)
         device = getattr(torch.accelerator.current_accelerator(check_available=True), "type", "cpu")
         try:
             config = PreTrainedConfig.from_pretrained(folder, cli_overrides=[f"--device={device}"])
@@ -106,17 +106,15 @@ class Actor:
         return cameras
 
 
-def _is_hub_id(run: str | Path) -> bool:
+def locate_policy(run: str | Path) -> Path:
     """A name in a folder that exists here is taken for a mistyped path, and never sent to the Hub."""
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(run))) and not Path(run).parent.exists()
-
-
-def _download(name: str) -> Path:
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(run)) or Path(run).parent.exists():
+        return policy_folder(Path(run))
     try:
-        return Path(snapshot_download(name))
+        return policy_folder(Path(snapshot_download(str(run))))
     except (OSError, ValueError) as error:
         raise CraftError(
-            f"There is no run at {name}, and the Hub gave no such policy: {str(error).splitlines()[0]} Check the name."
+            f"There is no run at {run}, and the Hub gave no such policy: {str(error).splitlines()[0]} Check the name."
         ) from error
 
 

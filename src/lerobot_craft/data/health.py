@@ -39,6 +39,7 @@ def _duration_s(path: Path) -> float | None:
             stream = container.streams.video[0]
             packets = container.demux(stream)
             ends = (p.pts + (p.duration or 0) for p in packets if p.pts is not None and not p.is_corrupt)
-            return max(ends, default=0) * float(stream.time_base or 0)
+            seconds = max(ends, default=0) * float(stream.time_base or 0)
     except (av.FFmpegError, IndexError):
         return None
+    return seconds

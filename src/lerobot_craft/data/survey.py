@@ -79,7 +79,8 @@ class Survey:
         chance, requests = counts.max() / len(tasks), [(episode, range(1)) for episode, _ in sample]
         for camera in self.dataset.cameras:
             frames = read_frames(self.dataset, camera, requests)
-            pixels = np.array([np.ravel(Image.fromarray(f).resize(_THUMBNAIL, Image.Resampling.BOX)) for f in frames])
+            pixels = np.array([Image.fromarray(f).resize(_THUMBNAIL, Image.Resampling.BOX) for f in frames])
+            pixels = pixels.reshape(len(pixels), -1)
             right = int((_left_out_guesses(pixels / 255, tasks) == tasks).sum())
             if right / len(tasks) > (1 + chance) / 2 and bdtrc(right - 1, len(tasks), chance) < 0.01:
                 yield Problem(

@@ -140,6 +140,8 @@ def _closing(gripper: Gripper, samples: Samples) -> int:
         return bool(levels) and 0.15 < np.median(levels) < 0.85
 
     if (first != last).mean() > 0.7 and "place" in used[0][1]:
+        if np.mean([not holds for holds in released[away]]) > 0.5:
+            return away  # It moves only once: the recording stops before it lets go.
         if np.mean([steps[-1] == "place" for _, steps in used]) > 0.5:
             return -away  # It ends, having let go, opposite to how it began.
         return max(released, key=lambda sign: (stops_short(sign), travel(sign)))  # It may shut again, to press.

@@ -47,7 +47,7 @@ class VlmSegmenter:
             transitions = []
             for frame, change in zip(replies[0].transitions, changes, strict=True):
                 around = shown
-                while (gap := max(np.diff(around), default=1)) > 1:
+                while (gap := int(max(np.diff(around), default=1))) > 1:
                     around = _spread(max(frame - gap, 0), min(frame + gap, length - 1))
                     replies.append(self._ask(recording, instruction, around, [change]))
                     frame = replies[-1].transitions[0]

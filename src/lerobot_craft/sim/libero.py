@@ -15,7 +15,6 @@ from libero.libero.envs import OffScreenRenderEnv
 from libero.libero.envs.bddl_utils import robosuite_parse_problem
 
 from lerobot_craft.data.dataset import STATE
-from lerobot_craft.errors import CraftError
 from lerobot_craft.files import atomic
 from lerobot_craft.sim.benchmark import Combination, Suite
 from lerobot_craft.sim.render import CAMERAS, VIEW_SIZE
@@ -121,8 +120,6 @@ class LiberoGoal(Suite):
     def start(self, split: str, seed: int, index: int, combination: Combination) -> Scene:
         """LIBERO's stored starts, in order. The seed places the furniture, to within a centimetre."""
         scene, starts = self._scene, self._starts[combination]
-        if index >= len(starts):
-            raise CraftError(f"LIBERO stores {len(starts)} starts for each task. Give no more --trials than that.")
         scene.env.seed(seed * len(starts) + index)
         scene.env.reset()
         scene.env.set_init_state(starts[index])

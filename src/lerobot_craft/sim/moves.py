@@ -46,11 +46,11 @@ def fumble(world: World, name: str, rng: np.random.Generator) -> Iterator[np.nda
     """A failed pick: close on the air above the object, or lift it a little and lose it."""
     if rng.random() < 0.5:
         yield from _reach(world, name, world.props[name].height_m + 0.025, OPEN)
-        yield from repeat(np.array([0, 0, 0, 0, 0, 0, CLOSE]), rng.integers(6, 10))
+        yield from repeat(np.array([0, 0, 0, 0, 0, 0, CLOSE]), int(rng.integers(6, 10)))
     else:
         yield from pick(world, name)
-    yield from repeat(np.array([0, 0, 0.7, 0, 0, 0, CLOSE]), rng.integers(2, 8))
-    yield from repeat(np.array([0, 0, 0.3, 0, 0, 0, OPEN]), rng.integers(6, 10))
+    yield from repeat(np.array([0, 0, 0.7, 0, 0, 0, CLOSE]), int(rng.integers(2, 8)))
+    yield from repeat(np.array([0, 0, 0.3, 0, 0, 0, OPEN]), int(rng.integers(6, 10)))
 
 
 def place(world: World, name: str) -> Iterator[np.ndarray]:

@@ -100,11 +100,11 @@ class Groot(Pretrained):
         self.add_queries()
 
     @property
-    def vlm(self) -> nn.Module:
+    def vlm(self) -> Any:
         return self.model.backbone.model
 
     @property
-    def head(self) -> nn.Module:
+    def head(self) -> Any:
         return self.model.action_head
 
     @property
@@ -144,7 +144,7 @@ class Groot(Pretrained):
         spec, batch, slots = self.spec, len(instructions), max(map(len, instructions))
         images = torch.stack([self.resize(camera) for camera in observation.images], dim=1).flatten(0, 1)
         seen = self.vision(self._patches(images), grid_thw=self.grid.repeat(len(images), 1))
-        texts = [text for row in instructions for text in (*row, *row[:1] * (slots - len(row)))]
+        texts = [text for row in instructions for text in (*row, *[row[0]] * (slots - len(row)))]
         ids, real = self.tokens([self.prompt(spec, text, None) for text in texts])
 
         # The opening with its images, the state queries, then each instruction with its skill queries.

@@ -7,6 +7,7 @@ So the layers, which are LeRobot's own modules, are stepped through here.
 from abc import abstractmethod
 from collections.abc import Sequence
 from itertools import chain
+from typing import Any
 
 import torch
 from lerobot.policies.common.vla_utils import pad_vector
@@ -29,11 +30,11 @@ class KeyValueBackbone(Pretrained):
 
     @property
     @abstractmethod
-    def vlm_layers(self) -> nn.ModuleList: ...
+    def vlm_layers(self) -> Any: ...
 
     @property
     @abstractmethod
-    def expert(self) -> nn.Module:
+    def expert(self) -> Any:
         """A decoder with `layers` and a final `norm`."""
 
     @abstractmethod
@@ -155,9 +156,7 @@ class KeyValueBackbone(Pretrained):
         return self.model.action_out_proj(x).unflatten(0, (variants, -1))
 
 
-def _vlm_layer(
-    layer: nn.Module, x: Tensor, rope: Rope, visible: Tensor, rows: slice, kept: slice
-) -> tuple[Tensor, Tensor]:
+def _vlm_layer(layer: Any, x: Tensor, rope: Rope, visible: Tensor, rows: slice, kept: slice) -> tuple[Tensor, Tensor]:
     """The layer's output at `rows`, and its keys and values at `kept`."""
     attention, (normed, _) = layer.self_attn, _norm(layer.input_layernorm, x, None)
     keys, values = _rotate(_heads(attention, "k", normed), rope), _heads(attention, "v", normed)
@@ -168,7 +167,7 @@ def _vlm_layer(
     return _finish(layer, x[:, rows], _attend(queries, keys, values, visible[:, :, rows]), None, None), memory
 
 
-def _finish(layer: nn.Module, x: Tensor, attended: Tensor, gate: Tensor | None, condition: Tensor | None) -> Tensor:
+def _finish(layer: Any, x: Tensor, attended: Tensor, gate: Tensor | None, condition: Tensor | None) -> Tensor:
     def add(x: Tensor, change: Tensor, gate: Tensor | None) -> Tensor:
         return x + (change if gate is None else change * gate)
 

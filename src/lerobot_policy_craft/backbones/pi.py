@@ -111,7 +111,7 @@ class _Pi(KeyValueBackbone):
         self.add_queries()
 
     @property
-    def vlm(self) -> nn.Module:
+    def vlm(self) -> Any:
         return self.model.paligemma_with_expert.paligemma
 
     @property
@@ -123,11 +123,11 @@ class _Pi(KeyValueBackbone):
         return self.vlm.model.language_model.embed_tokens
 
     @property
-    def vlm_layers(self) -> nn.ModuleList:
+    def vlm_layers(self) -> Any:
         return self.vlm.model.language_model.layers
 
     @property
-    def expert(self) -> nn.Module:
+    def expert(self) -> Any:
         return self.model.paligemma_with_expert.gemma_expert.model
 
     def unused(self) -> list[nn.Module]:

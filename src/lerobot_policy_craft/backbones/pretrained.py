@@ -39,7 +39,7 @@ class Pretrained(Backbone):
         "80gb": {"batch_size": 16, "batches_per_step": 2, "gradient_checkpointing": True, "ema_on_cpu": True},
     }
 
-    model: nn.Module
+    model: Any
     """LeRobot's own module, under the names of its checkpoints."""
 
     @classmethod
@@ -65,7 +65,7 @@ class Pretrained(Backbone):
 
     @property
     @abstractmethod
-    def vlm(self) -> nn.Module: ...
+    def vlm(self) -> Any: ...
 
     @property
     @abstractmethod

@@ -101,7 +101,7 @@ class SmolVla(KeyValueBackbone):
     def __init__(self, spec: Spec, tokenizer: Tokenizer) -> None:
         super().__init__(spec, tokenizer)
         architecture = spec.architecture
-        vlm = SmolVLMConfig.from_dict(architecture["vlm"])
+        vlm: Any = SmolVLMConfig.from_dict(architecture["vlm"])
         vlm.text_config.num_hidden_layers = min(vlm.text_config.num_hidden_layers, architecture["vlm_layers"])
         with TemporaryDirectory() as folder:
             save_vlm_description(vlm, tokenizer, folder)
@@ -127,7 +127,7 @@ class SmolVla(KeyValueBackbone):
         self.add_queries()
 
     @property
-    def vlm(self) -> nn.Module:
+    def vlm(self) -> Any:
         return self.model.vlm_with_expert.vlm
 
     @property
@@ -139,11 +139,11 @@ class SmolVla(KeyValueBackbone):
         return self.vlm.model.text_model.embed_tokens
 
     @property
-    def vlm_layers(self) -> nn.ModuleList:
+    def vlm_layers(self) -> Any:
         return self.vlm.model.text_model.layers
 
     @property
-    def expert(self) -> nn.Module:
+    def expert(self) -> Any:
         return self.model.vlm_with_expert.lm_expert
 
     def unused(self) -> list[nn.Module]:

@@ -87,10 +87,14 @@ def fit(config: CraftConfig, renamed: Mapping[str, str]) -> tuple[dict[str, str]
     return {key: offered[ours] for ours, key in match_cameras(list(offered), list(shapes)).items() if key}, size
 
 
+def is_server(policy: str | Path) -> bool:
+    return str(policy).startswith(("ws://", "wss://"))
+
+
 @contextmanager
 def open_player(policy: str | Path, most_steps: int | None = None) -> Iterator[Player]:
     """`policy` is a run, a LeRobot policy by folder or Hub id, or the ws:// address of an openpi server."""
-    if not str(policy).startswith(("ws://", "wss://")):
+    if not is_server(policy):
         yield LocalPlayer(Actor.load(policy), most_steps)
         return
     with needs_extra("An openpi server", "openpi"):

@@ -42,7 +42,8 @@ def queries(lab: Lab) -> list[Section]:
     }
     results, sections = dict(zip(arms, map(rates, lab.test(list(arms.values()))), strict=True)), []
     for title, (shares, published) in sweeps.items():
-        labels, lines = [f"{skill * quarter} / {state * quarter}" for skill, state in shares], {}
+        labels = [f"{skill * quarter} / {state * quarter}" for skill, state in shares]
+        lines: dict[str, list[float]] = {}
         section = Section(
             title=title, text=f"{published} Its text gives no figures.", header=["Method", "Skill / state", *RATES]
         )

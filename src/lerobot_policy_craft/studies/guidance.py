@@ -32,7 +32,8 @@ def sweep(lab: Lab, benchmark: str) -> dict[str, list[Candidate]]:
 def study(lab: Lab) -> list[Section]:
     sections, labels = [], [f"ω = {strength:g}" for strength in paper.STRENGTHS]
     for benchmark in lab.benchmarks or paper.TABLE_D1:
-        policies, lines = sweep(lab, benchmark), {}
+        policies = sweep(lab, benchmark)
+        lines: dict[str, list[float]] = {}
         results = lab.evaluate((p for row in policies.values() for p in row), seeds=lab.setup.seeds[:1])
         section = Section(
             title=benchmark,

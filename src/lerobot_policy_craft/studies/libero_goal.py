@@ -1,6 +1,7 @@
 """Appendix A: policies in real LIBERO, on its ten goal tasks, five new combinations and no instruction at all."""
 
 import hashlib
+import importlib
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -14,10 +15,12 @@ from lerobot_craft.findings import Measure, Section
 from lerobot_craft.progress import progress
 from lerobot_craft.results import OUTCOMES, Outcome, Rate
 from lerobot_craft.sim.benchmark import Combination, Suite
-from lerobot_policy_craft.evaluation.players import open_player
+from lerobot_policy_craft.actor import locate_policy
+from lerobot_policy_craft.evaluation.players import is_server, open_player
 from lerobot_policy_craft.evaluation.rollouts import Rollout, roll_out
 from lerobot_policy_craft.studies import paper
 from lerobot_policy_craft.studies.lab import Lab
+from lerobot_policy_craft.studies.setup import Setup
 
 _EXECUTED_STEPS = 5
 _STORED_STARTS = 50
@@ -49,11 +52,19 @@ type Results = dict[Combination, list[list[_Trial]]]
 """For each task, the trials of each seed."""
 
 
-def study(lab: Lab) -> list[Section]:
+def check(setup: Setup, policies: Sequence[str]) -> None:
     with needs_extra("libero-goal", "libero"):
-        from lerobot_craft.sim import libero
-    if lab.setup.trials > _STORED_STARTS:
+        importlib.import_module("libero")
+    if setup.trials > _STORED_STARTS:
         raise CraftError(f"LIBERO stores {_STORED_STARTS} starts for each task. Give no more --trials than that.")
+    for policy in policies:
+        if not is_server(policy):
+            locate_policy(policy)
+
+
+def study(lab: Lab) -> list[Section]:
+    from lerobot_craft.sim import libero
+
     policies, note = {name: name for name in lab.policies}, ""
     if not policies:
         lab.train([arm := lab.arm("pick-place", "ft")])
@@ -90,9 +101,9 @@ def study(lab: Lab) -> list[Section]:
         header=["Finished", *results],
     )
     finished = {trial.achieved for found in results.values() for seed in found[_UNTOLD] for trial in seed}
-    for task in [*sorted(filter(None, finished)), None]:
-        shares = ([Rate.of(t.achieved == task for t in seed) for seed in found[_UNTOLD]] for found in results.values())
-        untold.rows.append([suite.instruction(task) if task else "nothing", *map(Measure.over, shares)])
+    for done in [*sorted(filter(None, finished)), None]:
+        shares = ([Rate.of(t.achieved == done for t in seed) for seed in found[_UNTOLD]] for found in results.values())
+        untold.rows.append([suite.instruction(done) if done else "nothing", *map(Measure.over, shares)])
     for section, task in zip((outcomes, untold), filmed, strict=True):
         for name in results:
             video = _file(lab, name, task, lab.setup.seeds[0]).with_suffix(".mp4").relative_to(lab.folder.root)

@@ -38,7 +38,7 @@ TABLE_2 = {
 
 STRENGTHS = (1.0, 1.5, 2.0, 3.0, 4.0, 5.0)
 # Demonstrated, then undemonstrated, at each of STRENGTHS. Most are of one seed.
-TABLE_D1 = {
+TABLE_D1: dict[str, dict[str, tuple[Sequence[float], Sequence[float]]]] = {
     "pick-place": {
         "π0.5 LoRA": ((100, 100, 100, 100, 99.5, 96.3), (46.3, 55.8, 60.5, 64.3, 65.7, 66.5)),
         "π0.5 Full": ((100, 100, 99.5, 98.5, 95, 94.5), (8.4, 11.0, 13.7, 16.2, 15.2, 15.5)),

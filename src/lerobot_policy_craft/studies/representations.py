@@ -95,7 +95,8 @@ def swap_changes(
     for frame in frames:
         by_skill[frame.skill].append(frame)
     for recipient in (frame for group in by_skill.values() for frame in group[:recipients]):
-        generator, changes = torch.Generator().manual_seed(rng.getrandbits(63)), defaultdict(list)
+        generator = torch.Generator().manual_seed(rng.getrandbits(63))
+        changes: dict[bool, list[float]] = defaultdict(list)
         noise = torch.randn(1, backbone.spec.chunk_size, backbone.action_width, generator=generator)
         for skill, group in by_skill.items():
             donors = [frame for frame in group if frame.episode != recipient.episode]

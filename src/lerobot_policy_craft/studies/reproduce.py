@@ -68,7 +68,7 @@ def reproduce(
             raise CraftError(f"The {study} study takes no --{option}. Leave it out.")
     sizes = {"scenes": scenes, "trials": trials, "seeds": seeds}
     setup = Setup.sized(backbone, base, tiny, preset, seed, smoke, sizes, settings)
-    _check(setup, study, benchmarks, methods, needs_base=not policies)
+    _check(setup, study, benchmarks, methods, policies)
     side_by_side = not (setup.large or torch.accelerator.is_available())
     with claim(out, "study.json", setup), workers(min(cores(), _MOST_WORKERS) if side_by_side else 1) as work:
         once = (tuple(dict.fromkeys(names)) for names in (benchmarks, methods, policies))
@@ -80,7 +80,9 @@ def reproduce(
     return findings
 
 
-def _check(setup: Setup, study: str, benchmarks: Sequence[str], methods: Sequence[str], needs_base: bool) -> None:
+def _check(
+    setup: Setup, study: str, benchmarks: Sequence[str], methods: Sequence[str], policies: Sequence[str]
+) -> None:
     """Before the folder is claimed, and hours before a mistake would otherwise show."""
     for name in benchmarks:
         get_benchmark(name)
@@ -89,5 +91,7 @@ def _check(setup: Setup, study: str, benchmarks: Sequence[str], methods: Sequenc
             get_method(name)
         elif name != comparison.CAG and not setup.pretrained:
             raise CraftError(f"{name} would keep random weights fixed. Give a pretrained --base, or leave it out.")
-    if needs_base:
+    if study == "libero-goal":
+        libero_goal.check(setup, policies)
+    if not policies:
         backbone_class(setup.backbone).source(setup.base, setup.tiny, [], setup.recipe("", {}).sizes)

@@ -136,7 +136,7 @@ class Trainer:
         """Minus the squared error of sampled chunks on held-out episodes, with the same frames and noise each time."""
         rng, generator = Random(0), torch.Generator().manual_seed(0)
         stretches = [stretch for index in self.plan.held_out for stretch in self.plan.corpus.stretches[index]]
-        errors = []
+        errors: list[Tensor] = []
         while len(errors) * self.plan.recipe.batch_size < _HELD_OUT_FRAMES:
             chosen = rng.choices(stretches, [len(s.frames) for s in stretches], k=self.plan.recipe.batch_size)
             rows = [self.plan.sampler.row(stretch, rng) for stretch in chosen]

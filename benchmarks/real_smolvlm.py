@@ -14,7 +14,7 @@ from lerobot_craft.runs import HISTORY_FILE, History
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("dataset")
 parser.add_argument("out", type=Path)
-parser.add_argument("--steps", nargs="+", type=int, default=[10, 800])
+parser.add_argument("--steps", nargs="+", type=int, default=[1, 400])
 args = parser.parse_args()
 
 SIZE = {
@@ -25,7 +25,9 @@ SIZE = {
     "chunk_size": 10,
     "executed_steps": 5,
 }
-TUNING = {"batch_size": 16, "samples_per_skill": 2, "learning_rate": 5e-4, "adapt": "frozen", "checkpoints": 2}
+# With the VLM frozen, so few layers pass on too little of the instruction, and the skill loss stays at chance.
+TUNING = {"batch_size": 16, "samples_per_skill": 2, "learning_rate": 1e-3, "adapt": "lora", "skill_weight": 0.3}
+TUNING |= {"cameras": ["image"], "checkpoints": 2, "final_learning_rate": 0.2}
 for steps in args.steps:
     run = args.out / f"smolvlm-{steps}"
     base = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
@@ -34,7 +36,7 @@ for steps in args.steps:
     means = {
         term: sum(entry[term] for entry in losses) / len(losses) for term in ("flow", "skill", "change", "preserve")
     }
-    result = probe(run, args.dataset, frames=4)
+    result = probe(run, args.dataset, frames=3)
     moved = {op: [row.current for row in result.skills if row.skill.operation == op] for op in result.operations}
     print(steps, "steps:", *(f"{term} {value:.2f}" for term, value in means.items()), sep="  ")
     for operation, score in result.operations.items():

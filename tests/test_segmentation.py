@@ -146,3 +146,11 @@ def test_a_badly_edited_label_file_names_the_place(tmp_path, change, message):
     edit_json(tmp_path / "labels.json", change)
     with pytest.raises(CraftError, match=message):
         read_labels(tmp_path / "labels.json", Dataset(tmp_path / "data").recordings())
+
+
+def test_names_in_a_label_file_are_read_as_people_type_them(tmp_path):
+    clean = found(tmp_path, (PUT, PICK_AND_PLACE))
+    edit_json(
+        tmp_path / "labels.json", lambda f: f["episodes"][0]["segments"][0].update(operation="Pick.", entity="Cup\xa0")
+    )
+    assert Labels.read(tmp_path / "labels.json") == clean

@@ -17,6 +17,8 @@ _TERMS = {
     "preserve": "Skill-preserving",
     "blend": "Blended scenes",
 }
+# Entities are often named by colour, so these are labelled in place and none is a plain red, green, blue or yellow.
+_APART = ("#6f52a8", "#0f8b8d", "#8c6d46", "#c2559c", "#5a626c", "#e08a3c")
 # With `parse_math` off, a dollar sign in a user's text stays a dollar sign.
 _STYLE: Any = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
@@ -55,9 +57,11 @@ def action_fans(fans: Sequence[Fan]) -> bytes:
         for axis, (title, paths) in zip(figure.subplots(1, len(fans), squeeze=False)[0], fans, strict=True):
             ends = np.concatenate([bundle[:, -1] for bundle in paths.values()])
             plane = np.resize(np.linalg.svd(ends - ends.mean(axis=0))[2], (2, ends.shape[1]))
-            bundles = [axis.plot(*(b @ plane.T).T, color=f"C{n}", alpha=0.35)[0] for n, b in enumerate(paths.values())]
+            for number, (entity, bundle) in enumerate(paths.items()):
+                flat, colour = bundle @ plane.T, _APART[number % len(_APART)]
+                axis.plot(*flat.T, color=colour, alpha=0.35)
+                axis.annotate(entity, flat[:, -1].mean(axis=0), ha="center", bbox={"fc": "white", "ec": colour})
             axis.plot(0, 0, "ko")
-            axis.legend(bundles, list(paths), frameon=False)
             axis.set(title=title, xticks=[], yticks=[])
             axis.set_aspect("equal", "datalim")
         return _svg(figure)

@@ -62,7 +62,7 @@ class MotionSegmenter:
         if steps[-1] == "pick" and (not holds or holds[-1].released):
             grasping = grasping[:-1]  # A last pick ends no skill, so it need not be found.
         if len(holds) < len(grasping):
-            return Finding(None, f"the instruction needs {len(grasping)} grasps and the gripper makes {len(holds)}")
+            return Finding(None, f"the gripper makes {len(holds)} of the {len(grasping)} grasps needed")
         if len(carries) < len(grasping):
             carries = sorted(sorted(holds, key=lambda hold: hold.travel)[-len(grasping) :])
         # People retry until it works, so the attempts that count are the last ones.

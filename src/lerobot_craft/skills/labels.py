@@ -2,9 +2,10 @@
 
 from typing import Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, model_validator
 
 from lerobot_craft.files import Document
+from lerobot_craft.skills.corrections import Name
 from lerobot_craft.skills.instruction import Skill, Task
 
 
@@ -13,8 +14,8 @@ class Segment(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    operation: str = Field(min_length=1)
-    entity: str = Field(min_length=1)
+    operation: Name
+    entity: Name
     start: int
     end: int
 

@@ -14,20 +14,14 @@ from lerobot_craft.runs import HISTORY_FILE, History
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("dataset")
 parser.add_argument("out", type=Path)
-parser.add_argument("--steps", nargs="+", type=int, default=[1, 400])
+parser.add_argument("--steps", nargs="+", type=int, default=[2, 500])
 args = parser.parse_args()
 
-SIZE = {
-    "image_size": 64,
-    "vlm_layers": 4,
-    "skill_queries": 4,
-    "state_queries": 4,
-    "chunk_size": 10,
-    "executed_steps": 5,
-}
-# With the VLM frozen, so few layers pass on too little of the instruction, and the skill loss stays at chance.
-TUNING = {"batch_size": 16, "samples_per_skill": 2, "learning_rate": 1e-3, "adapt": "lora", "skill_weight": 0.3}
-TUNING |= {"cameras": ["image"], "checkpoints": 2, "final_learning_rate": 0.2}
+SIZE = {"image_size": 64, "cameras": ["image"], "vlm_layers": 4, "skill_queries": 2, "state_queries": 2}
+SIZE |= {"chunk_size": 5, "executed_steps": 5, "batch_size": 16, "samples_per_skill": 2}
+# Four layers pass on 1% of the instruction at first. With `frozen` or `lora` the skill loss stayed at chance.
+TUNING = {"adapt": "language", "learning_rate": 2e-3, "skill_weight": 0.3, "ramp": 0.02, "final_learning_rate": 0.1}
+TUNING |= {"checkpoints": 1}
 for steps in args.steps:
     run = args.out / f"smolvlm-{steps}"
     base = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"

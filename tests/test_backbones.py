@@ -139,7 +139,7 @@ def test_compared_predictions_share_their_dropout():
     assert not torch.allclose(once, again)
 
 
-@pytest.mark.parametrize("adapt", ["full", "lora", "frozen"])
+@pytest.mark.parametrize("adapt", ["full", "language", "lora", "frozen"])
 @large_backbones
 def test_adaptation_modes_train_what_the_paper_says(name, adapt):
     backbone = make_backbone(name, adapt=adapt).train()
@@ -147,8 +147,8 @@ def test_adaptation_modes_train_what_the_paper_says(name, adapt):
     assert not [n for n, p in backbone.named_parameters() if p.requires_grad and p.grad is None]
     assert all(p.requires_grad for p in (*backbone.expert_parameters(), backbone.skill_queries, backbone.state_queries))
     vlm = {n: p for n, p in backbone.vlm.named_parameters() if p.requires_grad}
-    assert {"lora_" in n for n in vlm} == {"full": {False}, "lora": {True}, "frozen": set()}[adapt]
-    assert any("vis" in n for n in vlm) == (adapt != "frozen")
+    assert {"lora_" in n for n in vlm} == {"lora": {True}, "frozen": set()}.get(adapt, {False})
+    assert any("vis" in n for n in vlm) == (adapt in ("full", "lora"))
     if adapt == "lora":
         scales = {module.scaling["default"] for module in backbone.vlm.modules() if hasattr(module, "lora_A")}
         assert scales == {2 if name == "groot" else 1}

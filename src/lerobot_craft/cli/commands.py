@@ -137,7 +137,7 @@ def train(
     batch_size: int | None = None,
     base: Base = None,
     tiny: Tiny = False,
-    adapt: Annotated[str | None, Option(help="full, lora or frozen.")] = None,
+    adapt: Annotated[str | None, Option(help="full, language, lora or frozen.")] = None,
     preset: Preset = None,
     labels: Annotated[Path | None, Option(help="A label file. Default: segment by motion.")] = None,
     skills: Skills = None,

@@ -1,4 +1,4 @@
-"""What of a VLM trains, under the paper's three kinds of adaptation."""
+"""What of a VLM trains, under each kind of adaptation."""
 
 from collections.abc import Sequence
 
@@ -9,8 +9,13 @@ from lerobot_craft.errors import needs_extra
 _LORA_RANK = 16
 
 
-def adapt_vlm(vlm: nn.Module, mode: str, lora_alpha: int = 16, unused: Sequence[nn.Module] = ()) -> None:
+def adapt_vlm(
+    vlm: nn.Module, language: Sequence[nn.Module], mode: str, lora_alpha: int = 16, unused: Sequence[nn.Module] = ()
+) -> None:
+    """`language` is the VLM without its image encoder."""
     vlm.requires_grad_(mode == "full")
+    for part in language:
+        part.requires_grad_(mode in ("full", "language"))
     idle = {module for part in unused for module in part.modules()}
     if mode == "lora":
         with needs_extra("LoRA", "vla"):

@@ -86,10 +86,9 @@ class Nano(Backbone):
 
     def adapt(self, mode: str) -> None:
         """The word vectors always train, because those of words that the base never met start random."""
-        for part in (self.vision, self.text, self.layers):
-            adapt_vlm(part, mode)
-        for module in (self.robot, self.norm):
-            module.requires_grad_(mode == "full")
+        vlm, rest = nn.ModuleList([self.vision, self.text, self.layers]), nn.ModuleList([self.robot, self.norm])
+        adapt_vlm(vlm, [self.text, self.layers], mode)
+        rest.requires_grad_(mode in ("full", "language"))
         self.text.embedding.requires_grad_(True)
 
     def resize(self, images: Tensor) -> Tensor:

@@ -99,7 +99,8 @@ class Pretrained(Backbone):
     def adapt(self, mode: str) -> None:
         """The expert and the queries always train in full."""
         self.requires_grad_(True)
-        adapt_vlm(self.vlm, mode, self.lora_alpha, self.unused())
+        language = [module for module in self.vlm.modules() if self.embedding in module.children()]
+        adapt_vlm(self.vlm, language, mode, self.lora_alpha, self.unused())
         for queries in (self.state_queries, self.skill_queries):
             queries.requires_grad_(queries.numel() > 0)
 

@@ -108,7 +108,7 @@ class Backbone(nn.Module, ABC):
         raise NotImplementedError
 
     def adapt(self, mode: str) -> None:
-        """Choose what trains: `full`, or for a pretrained model `lora` or `frozen`."""
+        """Choose what trains: `full`, or for a pretrained model `language`, `lora` or `frozen`."""
 
     def use_checkpointing(self) -> None:
         """Recompute activations in the backward pass instead of keeping them."""

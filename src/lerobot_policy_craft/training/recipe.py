@@ -19,7 +19,7 @@ class Recipe(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
     method: str = "craft"
-    adapt: Literal["full", "lora", "frozen"] = "full"
+    adapt: Literal["full", "language", "lora", "frozen"] = "full"
     steps: PositiveInt = 20_000
     seed: int = Field(0, ge=0)
 

@@ -66,7 +66,7 @@ class VlmSegmenter:
         parts = [part for n, image in zip(shown, images, strict=True) for part in (f"Frame {n}:", _jpeg(image))]
         parts.append(_question(instruction, changes))
         cached = cache_folder("replies") / hashlib.sha256(repr((self._name, parts)).encode()).hexdigest()
-        text = cached.read_text(encoding="utf-8") if cached.exists() else self._model.answer(parts)
+        text = cached.read_text(encoding="utf-8") if cached.exists() else self._model.answer(parts, len(changes))
         try:
             reply = _Reply.model_validate_json(text[text.find("{") : text.rfind("}") + 1])
         except ValidationError as error:

@@ -14,6 +14,7 @@ type Parts = Sequence[str | bytes]
 """Text and JPEG images, in order."""
 
 _OPENING = '{"transitions": ['
+_REPLY = r'\d{1,6}(, \d{1,6}){%d}\], "uncertain": (true|false)\}'
 
 
 class ServedModel:
@@ -26,7 +27,8 @@ class ServedModel:
         self._client = openai.OpenAI(base_url=server, api_key=os.environ.get("CRAFT_VLM_KEY", "none"), max_retries=4)
         self._model, self._server, self._failure = model, server, openai.OpenAIError
 
-    def answer(self, parts: Parts) -> str:
+    def answer(self, parts: Parts, count: int) -> str:
+        """Servers differ in the reply formats that they can enforce, so the prompt alone asks for `count` frames."""
         content: list[Any] = [
             {"type": "text", "text": part}
             if isinstance(part, str)
@@ -48,7 +50,7 @@ class ServedModel:
 class LocalModel:
     def __init__(self, model: str) -> None:
         try:
-            from lerobot.utils.device_utils import auto_select_torch_device
+            import torch
             from transformers import AutoModelForImageTextToText, AutoProcessor
 
             self._processor: Any = AutoProcessor.from_pretrained(model)
@@ -61,19 +63,33 @@ class LocalModel:
             raise CraftError(
                 f"Cannot load {model}: {str(error).splitlines()[0]} Check --vlm, or add --server."
             ) from error
-        self._model.to(auto_select_torch_device())
+        self._model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        tokenizer = self._processor.tokenizer
+        pieces = enumerate(tokenizer.batch_decode([[number] for number in range(len(tokenizer))]))
+        self._pieces = {number: text for number, text in pieces if text and set(text) <= set(_REPLY + "0123456789")}
         if hasattr(self._processor.image_processor, "do_image_splitting"):
             self._processor.image_processor.do_image_splitting = False  # Seventeen tiles for each of twelve frames.
 
-    def answer(self, parts: Parts) -> str:
-        """The reply is begun for it, because a small model rarely starts on JSON by itself."""
+    def answer(self, parts: Parts, count: int) -> str:
+        """It can write only JSON with `count` frame numbers, which a small model does not manage by itself."""
+        import regex  # Unlike `re`, it matches the start of a reply.
+
         content = [{"type": "text", "text": part} if isinstance(part, str) else {"type": "image"} for part in parts]
         prompt = self._processor.apply_chat_template([{"role": "user", "content": content}], add_generation_prompt=True)
         images = [Image.open(io.BytesIO(part)) for part in parts if isinstance(part, bytes)]
         inputs = self._processor(text=prompt + _OPENING, images=[images], return_tensors="pt")
         inputs = inputs.to(self._model.device, self._model.dtype)
-        tokenizer = self._processor.tokenizer
+        pattern, start = regex.compile(_REPLY % (count - 1)), inputs["input_ids"].shape[1]
+
+        def written(tokens: Any) -> str:
+            return "".join(self._pieces.get(token, "") for token in tokens[start:].tolist())
+
+        def allowed(_: int, tokens: Any) -> list[int]:
+            text = written(tokens)
+            fitting = [n for n, piece in self._pieces.items() if pattern.fullmatch(text + piece, partial=True)]
+            return fitting or [self._processor.tokenizer.eos_token_id]
+
         tokens = self._model.generate(
-            **inputs, max_new_tokens=60, do_sample=False, stop_strings="}", tokenizer=tokenizer
+            **inputs, max_new_tokens=8 * count + 24, do_sample=False, prefix_allowed_tokens_fn=allowed
         )
-        return _OPENING + tokenizer.decode(tokens[0, inputs["input_ids"].shape[1] :], skip_special_tokens=True)
+        return _OPENING + written(tokens[0])

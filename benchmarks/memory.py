@@ -36,7 +36,9 @@ for name in BACKBONES:
             backbone = build(name, recipe, False, torch.device("cpu"))
         backbone.shrink_frozen_weights()
         trained = sum(p.numel() for p in backbone.parameters() if p.requires_grad)
-        state = 12 * trained + sum(p.numel() * p.element_size() for p in backbone.parameters())
+        state = (4 if recipe.adam_on_cpu else 12) * trained + sum(
+            p.numel() * p.element_size() for p in backbone.parameters()
+        )
 
         draw = sampler(recipe).draw(Random(0))
         rows, queries = len(draw.rows), recipe.skill_queries + recipe.state_queries

@@ -268,3 +268,13 @@ def test_logging_and_upload_on_request(demonstrations, tmp_path, monkeypatch):
     hub.file_exists.return_value = True
     with pytest.raises(CraftError, match="already holds a model"):
         train(demonstrations, out, push_to_hub="me/policy", **SMALL)
+
+
+def test_adam_in_main_memory_changes_no_weight_even_across_a_stop(demonstrations, tmp_path, monkeypatch):
+    train(demonstrations, tmp_path / "usual", **SMALL)
+    update = Optimiser.update
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Optimiser, "update", lambda self, step, batches: 1 / (step - 3) and update(self, step, batches))
+        train(demonstrations, tmp_path / "moved", adam_on_cpu=True, **SMALL)
+    train(demonstrations, tmp_path / "moved", adam_on_cpu=True, **SMALL)
+    assert_close(weights(tmp_path / "moved"), weights(tmp_path / "usual"), rtol=0, atol=0)

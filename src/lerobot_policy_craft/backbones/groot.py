@@ -38,6 +38,8 @@ class Groot(Pretrained):
     flow = FlowConvention.NOISE_AT_ZERO
     zeroes_past_the_end = True
     lora_alpha = 32
+    # Its expert alone has 1.3 billion weights, whose two moments would take 10 GiB.
+    presets = {**Pretrained.presets, "24gb": {**Pretrained.presets["24gb"], "adam_on_cpu": True}}
     recipe = {
         "method": "craft",
         "learning_rate": 5e-5,

@@ -39,8 +39,12 @@ class Optimiser:
             backbone.shrink_frozen_weights()
         self._objective = accelerator.prepare_model(_Objective(backbone, recipe))
         self.parameters = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
+        self._copies = {p: p.detach().to("cpu", copy=True) for p in self.parameters if recipe.adam_on_cpu}
         self._adam = torch.optim.AdamW(
-            self.parameters, betas=recipe.adam_betas, weight_decay=recipe.weight_decay, fused=True
+            self._copies.values() or self.parameters,
+            betas=recipe.adam_betas,
+            weight_decay=recipe.weight_decay,
+            fused=True,
         )
         home = "cpu" if recipe.ema_on_cpu else accelerator.device
         self._averaged = self.parameters if recipe.ema else []
@@ -79,10 +83,18 @@ class Optimiser:
                 "checkpoint is kept. Train into a new folder with a lower --set learning_rate, or --set precision=fp32."
             )
         self._adam.param_groups[0]["lr"] = self.recipe.learning_rate_at(step)
-        self._adam.step()
-        self._adam.zero_grad()
+        self._step()
         self._update_average(step)
         return means | {"gradient_norm": norm}
+
+    @torch.no_grad()
+    def _step(self) -> None:
+        for parameter, copy in self._copies.items():
+            copy.grad, parameter.grad = None if parameter.grad is None else parameter.grad.cpu(), None
+        self._adam.step()
+        self._adam.zero_grad()
+        for parameter, copy in self._copies.items():
+            parameter.copy_(copy)
 
     @torch.no_grad()
     def _update_average(self, step: int) -> None:
@@ -122,4 +134,6 @@ class Optimiser:
     def load_state_dict(self, state: dict[str, Any]) -> None:
         for mine, saved in zip([*self.parameters, *self._average], [*state["weights"], *state["average"]], strict=True):
             mine.copy_(saved)
+        for parameter, copy in self._copies.items():
+            copy.copy_(parameter)
         self._adam.load_state_dict(state["adam"])

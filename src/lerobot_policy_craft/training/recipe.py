@@ -38,6 +38,8 @@ class Recipe(BaseModel):
     """As a share of the steps, like `ramp`."""
     adam_betas: tuple[Share, Share] = (0.9, 0.95)
     weight_decay: Weight = 0.01
+    adam_on_cpu: bool = False
+    """Keep Adam's moments, and take its step, in main memory."""
     clip_norm: PositiveFloat = 1.0
     ema: float = Field(0.999, ge=0, lt=1)
     ema_on_cpu: bool = False

@@ -9,8 +9,10 @@ import pytest
 from helpers import edit_json, run, snapshot
 from playwright.sync_api import expect
 
-from lerobot_craft import CraftError, write_report
+from lerobot_craft import CraftError, showcase, write_report
 from lerobot_craft.cli import main
+from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.workers import workers
 
 DEMO = ["demo", "--scenes", 3, "--steps", 20, "--trials", 1, "--json", "--out"]
 
@@ -45,6 +47,14 @@ def test_the_demo_trains_three_methods_and_goes_on_where_it_stopped(demo):
     assert json.loads(again.stdout) == results and "Training" not in again.stderr and "Recording" not in again.stderr
     assert "seed was 0, now 1" in run("craft", *DEMO, demo, "--seed", 1, status=2).stderr
     assert snapshot(demo / "dataset") | snapshot(demo / "runs" / "ft") == before
+
+
+def test_the_demo_with_three_operations(tmp_path, monkeypatch):
+    monkeypatch.setattr(showcase, "workers", lambda _: workers(1))
+    monkeypatch.setattr(get_benchmark("pick-place-press"), "max_steps", 130)
+    results = showcase.demo(tmp_path, benchmark="pick-place-press", scenes=2, steps=2, trials=1)
+    assert [(r.demonstrated.trials, r.undemonstrated.trials) for r in results.values()] == [(2, 6)] * 3
+    assert "blue plate, red button" in (tmp_path / "report.html").read_text()
 
 
 def test_the_report_in_chromium(demo, page, tmp_path):

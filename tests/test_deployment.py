@@ -181,3 +181,9 @@ def test_a_checkpoint_that_lacks_a_tensor_does_not_load(policies, tmp_path):
     save_file({key: value for key, value in load_file(file).items() if "skill_queries" not in key}, file)
     with pytest.raises(CraftError, match="skill_queries"):
         Actor.load(file.parent)
+
+
+def test_a_simulator_set_to_another_image_size_is_an_error(policies):
+    larger = {key: torch.zeros(1, 3, 256, 256) for key in observation() if "images" in key}
+    with pytest.raises(CraftError, match="--env.image_size=64"):
+        Actor.load(policies["nano"]).policy.select_action(observation() | larger)

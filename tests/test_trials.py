@@ -96,3 +96,8 @@ def test_at_a_terminal_with_lerobot_rollout_and_the_simulated_panda(trained, tmp
         finally:
             process.kill()
     assert "Rollout finished" in (tmp_path / "out/rollout.log").read_text()
+
+
+def test_a_closed_terminal_is_an_error(bench):
+    with pytest.raises(CraftError, match="in a terminal"):
+        trials(*bench, rollout=ROBOT, key=lambda: "")

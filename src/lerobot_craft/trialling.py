@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from random import Random
@@ -131,9 +132,11 @@ def _schedule(protocol: _Protocol) -> Scores:
 
 def _ask(key: Callable[[], str], question: str, answers: str) -> str:
     say(question)
-    while not (pressed := key().lower()) or pressed not in answers:
-        pass
-    return pressed
+    with suppress(OSError, EOFError):
+        for pressed in iter(key, ""):
+            if pressed.lower() in answers:
+                return pressed.lower()
+    raise CraftError("No keys can be read. Run this in a terminal; the scores so far are saved.")
 
 
 def _attempt(command: Sequence[str], log: Path, key: Callable[[], str]) -> bool | None:

@@ -162,5 +162,10 @@ class CraftPolicy(PreTrainedPolicy):
         if missing := [key for key in self.config.input_features or {} if key not in batch]:
             raise CraftError(f"The observation lacks {', '.join(missing)}. Supply it, or map a name with --rename_map.")
         images = [batch[key] for key in self.config.image_features]
+        if (size := self.config.simulator.get("image_size", images[0].shape[-1])) != images[0].shape[-1]:
+            raise CraftError(  # The simulator draws other meshes at other sizes.
+                f"This policy learned from simulated images of {size} pixels, and gets {images[0].shape[-1]}. "
+                f"Give it that size, as with --env.image_size={size}."
+            )
         state = batch[OBS_STATE] if self.config.robot_state_feature else images[0].new_zeros(len(images[0]), 0)
         return Observation(images, state)

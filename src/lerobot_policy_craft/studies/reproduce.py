@@ -73,7 +73,7 @@ def reproduce(
     with claim(out, "study.json", setup), workers(min(cores(), _MOST_WORKERS) if side_by_side else 1) as work:
         once = (tuple(dict.fromkeys(names)) for names in (benchmarks, methods, policies))
         sections = chosen.run(Lab(Folder(out, setup), work, *once))
-        findings = Findings(study=study, title=chosen.title, protocol=setup.describe(), sections=sections)
+        findings = Findings(study=study, title=chosen.title, protocol=setup.describe(not policies), sections=sections)
         findings.write(out / "results" / f"{study}.json")
         files = [out / "results" / f"{name}.json" for name in STUDIES]
         say(f"The report is {write_findings([Findings.read(file) for file in files if file.exists()], out)}")

@@ -82,14 +82,17 @@ class Setup(Document):
     def recipe(self, benchmark: str, own: Mapping[str, Any]) -> Recipe:
         return make_recipe(self.backbone, self.tiny, self.preset, self.overrides(benchmark, own))
 
-    def describe(self) -> str:
+    def describe(self, trains: bool) -> str:
         start = self.base or ("its public base" if self.large else "random weights")
-        return (
+        training = (
             f"{self.backbone}{' (tiny)' * self.tiny} from {start}, trained for {self.recipe('', {}).steps} steps with "
-            f"seed {self.seed} on scripted demonstrations in {self.scenes} scenes, at {self.image_size} pixels. Unless "
-            f"said otherwise, figures are per cent: mean and standard deviation over evaluation seeds {self.seeds}, "
-            f"with {self.trials} test scenes a combination for each. Checkpoints are chosen on validation scenes. "
-            "Anything marked Paper is the paper's own figure, for its models, simulator and human demonstrations."
-            + f" This is a smoke test, with rollouts cut to {self.max_steps} steps: its figures mean nothing."
-            * bool(self.max_steps)
+            f"seed {self.seed} on scripted demonstrations in {self.scenes} scenes, at {self.image_size} pixels. "
+            "Checkpoints are chosen on validation scenes. "
         )
+        measuring = (
+            "Unless said otherwise, figures are per cent: the mean and standard deviation over the evaluation seeds "
+            f"{self.seeds}, with {self.trials} test scenes a combination for each. Anything marked Paper is the "
+            "paper's own figure, for its models, simulator and human demonstrations."
+        )
+        smoke = f" This is a smoke test, with rollouts cut to {self.max_steps} steps: its figures mean nothing."
+        return training * trains + measuring + smoke * bool(self.max_steps)

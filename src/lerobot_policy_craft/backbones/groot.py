@@ -82,7 +82,7 @@ class Groot(Pretrained):
         side = architecture["image_size"] // eye.patch_size
         image = groot_sources.IMAGE.replace("<|image_pad|>", "<|image_pad|>" * (side // eye.spatial_merge_size) ** 2)
         ids = torch.tensor([tokenizer.encode(architecture["before_images"] + image * spec.cameras).ids])
-        is_image, grid = ids.eq(tokenizer.token_to_id("<|image_pad|>")), torch.tensor([[1, side, side]])
+        is_image, grid = ids.eq(tokenizer.get_vocab()["<|image_pad|>"]), torch.tensor([[1, side, side]])
         positions, _ = self.vlm.model.get_rope_index(ids, is_image.int(), image_grid_thw=grid.repeat(spec.cameras, 1))
         self.opening, self.is_image = nn.Buffer(ids[0], persistent=False), nn.Buffer(is_image[0], persistent=False)
         self.positions, self.grid = nn.Buffer(positions[:, 0], persistent=False), nn.Buffer(grid, persistent=False)

@@ -28,6 +28,7 @@ from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.training.cameras import match_cameras
 from lerobot_policy_craft.training.corpus import Corpus
 from lerobot_policy_craft.training.frames import Frames
+from lerobot_policy_craft.training.hardware import fastest_precision
 from lerobot_policy_craft.training.loop import Trainer
 from lerobot_policy_craft.training.optimiser import Optimiser
 from lerobot_policy_craft.training.recipe import Recipe
@@ -278,3 +279,13 @@ def test_adam_in_main_memory_changes_no_weight_even_across_a_stop(demonstrations
         train(demonstrations, tmp_path / "moved", adam_on_cpu=True, **SMALL)
     train(demonstrations, tmp_path / "moved", adam_on_cpu=True, **SMALL)
     assert_close(weights(tmp_path / "moved"), weights(tmp_path / "usual"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "instructions", "precision"),
+    [("AVX512", True, "bf16"), ("AVX512", False, "fp32"), ("AVX2", True, "fp32")],
+)
+def test_the_processor_alone_decides_the_precision(monkeypatch, kernels, instructions, precision):
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: kernels)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: instructions)
+    assert fastest_precision(torch.device("cpu")) == precision

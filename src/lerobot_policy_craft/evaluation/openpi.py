@@ -5,7 +5,7 @@ openpi's own client package needs NumPy 1, which LeRobot rules out.
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import msgpack
@@ -31,9 +31,10 @@ class OpenpiPlayer:
     def __init__(self, address: str) -> None:
         self._address, key = address, os.environ.get("CRAFT_OPENPI_KEY")
         headers = {"Authorization": f"Api-Key {key}"} if key else None
+        self._stack = ExitStack()
         with self._talking():
-            self._socket = connect(
-                address, compression=None, max_size=None, ping_interval=None, additional_headers=headers
+            self._socket = self._stack.enter_context(
+                connect(address, compression=None, max_size=None, ping_interval=None, additional_headers=headers)
             )
             self._socket.recv(_ANSWER_S)  # Its description of itself.
 
@@ -41,7 +42,7 @@ class OpenpiPlayer:
         """The protocol has no episodes."""
 
     def close(self) -> None:
-        self._socket.close()
+        self._stack.close()
 
     def act(self, seen: Mapping[str, np.ndarray], instructions: Sequence[str], seeds: Sequence[int]) -> np.ndarray:
         """The server takes one observation at a time, and draws its own noise."""

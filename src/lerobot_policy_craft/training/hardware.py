@@ -2,24 +2,17 @@
 
 import ctypes
 import platform
-import timeit
 from pathlib import Path
 
 import torch
 
 
 def fastest_precision(device: torch.device) -> str:
-    """On a processor this is timed: without bf16 instructions, bf16 is emulated and far slower than fp32."""
+    """Without instructions for it, bf16 is emulated and far slower. Timing both would let a busy machine choose."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    if device.type != "cpu":
-        return "fp32"
-
-    def seconds(dtype: torch.dtype) -> float:
-        matrix = torch.ones(384, 384, dtype=dtype)
-        return min(timeit.repeat(lambda: matrix @ matrix, number=1, repeat=10))
-
-    return "bf16" if 1.3 * seconds(torch.bfloat16) < seconds(torch.float32) else "fp32"
+    in_use = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return "bf16" if in_use and torch.cpu._is_avx512_bf16_supported() else "fp32"
 
 
 def describe(device: torch.device, processes: int) -> str:

@@ -56,7 +56,7 @@ class World:
     def step(self, action: np.ndarray) -> None:
         """Advance 50 ms. `action` is a world-frame pose delta and a gripper command, each clipped to [-1, 1]."""
         model, data = self.model, self.data
-        if len(action) != len(ACTION_NAMES) or not math.isfinite(sum(action.tolist())):
+        if np.shape(action) != (len(ACTION_NAMES),) or not np.isfinite(action).all():
             raise ValueError(f"An action is {len(ACTION_NAMES)} finite numbers; got {action!r}.")
         twist = np.minimum(np.maximum(action[:6], -1), 1) * _ACTION_SCALE
         quat, turn = self._hand_quat(), np.empty(4)
@@ -70,7 +70,7 @@ class World:
         mujoco.mj_jacSite(model, data, self._jacobian[:3], self._jacobian[3:], self._site)
         arm = self._jacobian[:, :7]
         factor, pull = arm.dot(arm.T) + _DAMPING, np.empty(6)
-        mujoco.mju_cholFactor(factor, 0)  # At this size NumPy's solver takes ten times as long, all of it overhead.
+        mujoco.mju_cholFactor(factor, 0)  # At this size NumPy's solver is mostly overhead.
         mujoco.mju_cholSolve(pull, factor, twist)
         data.ctrl[:7] = data.qpos[:7] + pull.dot(arm)
         data.ctrl[7:] = 0.0 if action[6] > 0 else _FINGER_OPEN_M

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from random import Random
 
 import numpy as np
@@ -13,7 +12,7 @@ from lerobot_craft.data.dataset import ACTION, STATE, Recording
 from lerobot_craft.data.video import read_frames
 from lerobot_craft.errors import CraftError
 from lerobot_craft.report.figures import Fan
-from lerobot_craft.runs import HISTORY_FILE, History
+from lerobot_craft.runs import History
 from lerobot_craft.skills.instruction import Skill
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.training.corpus import Corpus
@@ -37,9 +36,9 @@ class Moment:
     future: list[str]
 
 
-def unseen(corpus: Corpus, run: Path) -> list[Recording]:
+def unseen(corpus: Corpus, history: History | None) -> list[Recording]:
     """The recordings that a run did not train on, or all if there are none such."""
-    trained = set(History.read(run / HISTORY_FILE).trained_on)
+    trained = set(history.trained_on) if history else set()
     return [recording for recording in corpus.recordings if recording.digest not in trained] or corpus.recordings
 
 

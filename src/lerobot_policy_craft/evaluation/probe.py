@@ -16,7 +16,7 @@ from lerobot_craft.results import Probe, ProbeRow
 from lerobot_craft.runs import HISTORY_FILE, History
 from lerobot_craft.skills.instruction import Skill
 from lerobot_policy_craft.actor import Actor
-from lerobot_policy_craft.evaluation.moments import Predictor, choose_moments
+from lerobot_policy_craft.evaluation.moments import Predictor, choose_moments, unseen
 from lerobot_policy_craft.training.corpus import Corpus
 
 
@@ -64,8 +64,7 @@ def _episodes(corpus: Corpus, wanted: Collection[int], history: History | None) 
     trained = set(history.trained_on) if history else set()
     if unknown := set(wanted) - corpus.stretches.keys():
         raise CraftError(f"The dataset has no usable episode {min(unknown)}. Take it out of --episodes.")
-    unseen = [recording for recording in corpus.recordings if recording.digest not in trained]
-    chosen = [r for r in corpus.recordings if r.episode.index in wanted] or unseen or corpus.recordings
+    chosen = [r for r in corpus.recordings if r.episode.index in wanted] or unseen(corpus, history)
     if any(recording.digest in trained for recording in chosen):
         return chosen, False, f"{len(chosen)} episodes, some or all of which it TRAINED on"
     if history or wanted:

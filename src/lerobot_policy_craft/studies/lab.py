@@ -133,12 +133,12 @@ class Lab:
         self.work([partial(folder.train, arm) for arm in reversed(waiting)])  # The slowest methods are listed last.
 
     def chosen(self, arm: Arm) -> Candidate:
-        return Candidate(arm, self._history(arm).best_step or 0)
+        return Candidate(arm, self.history(arm).best_step or 0)
 
     def candidates(self, arm: Arm) -> list[Candidate]:
-        return [Candidate(arm, step) for step in self._history(arm).scores or [self.chosen(arm).step]]
+        return [Candidate(arm, step) for step in self.history(arm).scores or [self.chosen(arm).step]]
 
-    def _history(self, arm: Arm) -> History:
+    def history(self, arm: Arm) -> History:
         return History.read(self.folder.run(arm) / HISTORY_FILE)
 
     def evaluate(

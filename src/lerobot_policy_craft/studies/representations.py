@@ -36,7 +36,7 @@ def study(lab: Lab) -> list[Section]:
     arms |= {method: lab.arm(_BENCHMARK, method) for method in lab.own_methods}
     lab.train(arms.values())
     corpus, few = lab.corpus(_BENCHMARK), bool(lab.setup.max_steps)
-    held_out = unseen(corpus, lab.folder.run(next(iter(arms.values()))))
+    held_out = unseen(corpus, lab.history(next(iter(arms.values()))))
     moments = choose_moments(corpus, held_out, 6 if few else _FRAMES, Random(0), share=1)
     groups = Section(
         title="Skill representations",

@@ -98,7 +98,7 @@ def study(lab: Lab) -> list[Section]:
             rollouts.videos |= [list(found[0].videos.items())[number]]
 
     corpus = lab.corpus(_BENCHMARK)
-    moments = choose_moments(corpus, unseen(corpus, folder.run(arms[0])), 3, Random(0))
+    moments = choose_moments(corpus, unseen(corpus, lab.history(arms[0])), 3, Random(0))
     fans = Section(
         title="Other instructions over one frame",
         text="Thirty sampled chunks for each entity named, in a held-out frame. In the paper, CRAFT's bundles part "

@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 
 from lerobot_craft import CraftError, train
 from lerobot_craft.data.dataset import Dataset
-from lerobot_craft.sim.world import ACTION_NAMES, STATE_NAMES
+from lerobot_craft.sim.world import World
 from lerobot_policy_craft.actor import Actor
 
 TASK = "pick the red cube and place it on the blue plate"
@@ -138,9 +138,9 @@ def policy_server(policy, folder, features, action_names, mode="chunk"):
 
 def test_lerobot_policy_server_with_real_time_chunking(policies, tmp_path):
     features = {f"observation.images.{camera}": [64, 64, 3] for camera in ("image", "image2")} | {
-        "observation.state": STATE_NAMES
+        "observation.state": World.state_names
     }
-    with policy_server(policies["pi0"], tmp_path, features, ACTION_NAMES, "rtc_guided") as (_, remote):
+    with policy_server(policies["pi0"], tmp_path, features, World.action_names, "rtc_guided") as (_, remote):
         assert recorded_rollout(tmp_path, *remote) > 40
 
 

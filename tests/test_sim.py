@@ -31,6 +31,30 @@ def test_the_demonstrator_succeeds_99_times_in_100(name):
     assert successes >= 99
 
 
+@pytest.mark.parametrize(("name", "arrangements"), [("pick-place-moving", 1), ("pick-place-shuffled", 24)])
+def test_plates_roam_10_by_12_cm_beside_their_own_cubes(name, arrangements):
+    benchmark, rng = get_benchmark(name), np.random.default_rng(0)
+    places = np.array([list(benchmark.layout(rng, None).values()) for _ in range(500)]) - [-0.14, 0]
+    cubes, plates = places[:, :4], places[:, 4:]
+    assert np.ptp(np.abs(plates), axis=0) == pytest.approx(np.tile([0.10, 0.12], (4, 1)), abs=0.002)
+    assert (np.sign(cubes) == np.sign(plates)).all() and len(np.unique(np.sign(plates), axis=0)) == arrangements
+    assert np.linalg.norm(cubes[:, :, None] - plates[:, None], axis=-1).min() > 0.06 + 0.02 * 2**0.5
+    for offset, success in ((0.028, True), (0.032, False)):
+        world = benchmark.scene("test", 0, 0)
+        world.put("red cube", world.position_m("blue plate") + [offset, 0, 0.025])
+        world.step(STILL)
+        assert benchmark.achieved(world) == [("red cube", "blue plate")] * success
+
+
+def test_joint_positions_move_the_arm_as_the_pose_deltas_do():
+    by_pose, by_joints = (get_benchmark(name).scene("test", 0, 0) for name in ("pick-place", "pick-place-joints"))
+    for move in np.random.default_rng(0).uniform(-1, 1, (20, 7)):
+        by_pose.step(move)
+        by_joints.step(by_joints.command(move))
+    assert by_joints.grip_m == pytest.approx(by_pose.grip_m, abs=1e-9)
+    assert by_joints.state() == pytest.approx([*by_pose.data.qpos[:7], by_pose.state()[6] / 0.04], abs=1e-3)
+
+
 @pytest.mark.parametrize(("name", "sizes"), [("pick-place", (16, 4, 300)), ("pick-place-press", (8, 2, 500))])
 def test_every_combination_can_be_done(name, sizes):
     benchmark = get_benchmark(name)

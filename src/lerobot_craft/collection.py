@@ -16,7 +16,7 @@ from lerobot_craft.progress import cores, progress
 from lerobot_craft.sim.benchmark import Benchmark, get_benchmark
 from lerobot_craft.sim.demonstrator import demonstrate
 from lerobot_craft.sim.render import CAMERAS, RENDERER_VERSION, meshes_at, render
-from lerobot_craft.sim.world import ACTION_NAMES, FPS, STATE_NAMES, World
+from lerobot_craft.sim.world import FPS, World
 from lerobot_craft.skills.instruction import Skill
 from lerobot_craft.skills.labels import EpisodeLabels, Labels, Segment, segments
 
@@ -70,7 +70,7 @@ def collect(
 
     with atomic(out) as root, ThreadPoolExecutor(cores()) as pool, progress("Recording scenes", scenes) as update:
         sizes = dict.fromkeys(keys.values(), (image_size, image_size))
-        writer = DatasetWriter(root, FPS, "panda", sizes, STATE_NAMES, ACTION_NAMES)
+        writer = DatasetWriter(root, FPS, "panda", sizes, chosen.robot.state_names, chosen.robot.action_names)
         batches = [range(scenes)[i : i + _SCENES_PER_SHARD] for i in range(0, scenes, _SCENES_PER_SHARD)]
         truths: list[list[list[Segment]]] = [[] for _ in batches]
         shards = []
@@ -113,8 +113,8 @@ def _teleoperate(
         return teleoperate(benchmark, out, scenes, seed, spacemouse)
 
 
-def _replay(world: World, actions: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-    for action in actions:
+def _replay(world: World, moves: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
+    for action in map(world.command, moves):
         yield action, 0
         world.step(action)
 

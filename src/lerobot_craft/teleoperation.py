@@ -62,9 +62,9 @@ def _attempts(
                 return actions
             # Waiting before the first move, or after the last, would teach a policy to wait.
             if not (done or late) and (actions or action[:6].any() or action[6] != OPEN):
-                world.step(action)
+                world.step(world.command(action))
                 actions.append(action)
                 if combination in benchmark.achieved(world):
                     for still in [np.array([0, 0, 0, 0, 0, 0, action[6]], np.float32)] * _FOLLOW_THROUGH:
-                        world.step(still)
+                        world.step(world.command(still))
                         actions.append(still)

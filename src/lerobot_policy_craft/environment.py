@@ -25,9 +25,10 @@ class CraftEnvConfig(EnvConfig):
 
     def sim_settings(self) -> dict[str, Any]:
         """With names for the state and the action, the same environment serves as LeRobot's `sim` robot."""
-        from lerobot_craft.sim.world import ACTION_NAMES, STATE_NAMES
+        from lerobot_craft.sim.benchmark import get_benchmark
 
-        return super().sim_settings() | {"state_names": STATE_NAMES, "action_names": ACTION_NAMES}
+        robot = get_benchmark(str(self.task)).robot
+        return super().sim_settings() | {"state_names": robot.state_names, "action_names": robot.action_names}
 
     @property
     def package_name(self) -> str:

@@ -26,6 +26,8 @@ class Suite(ABC):
     name: str
     max_steps: int
     demonstrated: tuple[Combination, ...]
+    robot: type[World] = World
+    """Whose state and action its scenes have."""
     at_once = 64
     """How many of its scenes run side by side."""
 
@@ -74,7 +76,7 @@ class Benchmark(Suite):
         if seed < 0:
             raise CraftError(f"A seed is 0 or more; got {seed}.")
         rng = np.random.default_rng([choose("split", split, SPLITS), seed, index])
-        return World(self.props, self.layout(rng, recording), rng)
+        return self.robot(self.props, self.layout(rng, recording), rng)
 
     def start(self, split: str, seed: int, index: int, combination: Combination) -> World:
         return self.scene(split, seed, index)

@@ -28,7 +28,7 @@ def demonstrate(
 
     tremor = np.zeros(3)
     for action, index in islice(script(), benchmark.max_steps):
-        yield action, index
+        yield world.command(action), index
         tremor = 0.8 * tremor + rng.normal(0, (0.2, 0.2, 0.1))
         care = np.clip((world.grip_m[2] - TABLE_Z_M - 0.02) / 0.06, 0.15, 1)
-        world.step(action + np.concatenate([tremor * care, np.zeros(4)]))
+        world.step(world.command(action + np.concatenate([tremor * care, np.zeros(4)])))

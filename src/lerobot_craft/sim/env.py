@@ -9,7 +9,7 @@ from gymnasium import spaces
 from lerobot_craft.errors import choose
 from lerobot_craft.sim.benchmark import get_benchmark
 from lerobot_craft.sim.render import CAMERAS, view
-from lerobot_craft.sim.world import ACTION_NAMES, FPS, STATE_NAMES
+from lerobot_craft.sim.world import FPS
 
 
 class TabletopEnv(gymnasium.Env):
@@ -36,9 +36,10 @@ class TabletopEnv(gymnasium.Env):
         self._combinations = choose("combination", ",".join(part.strip() for part in combination.split(",")), groups)
         self._max_episode_steps = chosen.max_steps
         pixels = {camera: spaces.Box(0, 255, (image_size, image_size, 3), np.uint8) for camera in CAMERAS}
-        state = spaces.Box(-np.inf, np.inf, (len(STATE_NAMES),), np.float32)
+        state = spaces.Box(-np.inf, np.inf, (len(chosen.robot.state_names),), np.float32)
         self.observation_space = spaces.Dict({"pixels": spaces.Dict(dict(pixels)), "agent_pos": state})
-        self.action_space = spaces.Box(-1, 1, (len(ACTION_NAMES),), np.float32)
+        limit = chosen.robot.action_limit
+        self.action_space = spaces.Box(-limit, limit, (len(chosen.robot.action_names),), np.float32)
         self._start(0)
 
     def reset(

@@ -20,8 +20,9 @@ _TEXTURED = ("table", "floor", "wall")
 
 class Meshes(NamedTuple):
     frames: np.ndarray  # (part,) a geom's id, or the number of geoms plus a body's id.
-    ends: np.ndarray  # (part,) where each part's triangles end.
-    corners: np.ndarray  # (triangle, 3, xyz) in the part's frame, anticlockwise from outside.
+    starts: np.ndarray  # (part + 1, 2) where each part's vertices and triangles start.
+    vertices: np.ndarray  # (vertex, xyz) in the part's frame.
+    faces: np.ndarray  # (triangle, 3) of the part's vertices, anticlockwise from outside.
     normals: np.ndarray  # (triangle, xyz)
     colours: np.ndarray  # (part, rgb) from 0 to 255.
     textures: np.ndarray  # (part,) counted from 1, or 0 for none.
@@ -39,18 +40,26 @@ def meshes(model: mujoco.MjModel, full: bool) -> Meshes:
         faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
         name = model.mesh(mesh).name
         texture = _TEXTURED.index(name) + 1 if full and name in _TEXTURED else 0
-        parts.append((geom, model.mesh_vert[model.mesh_vertadr[mesh] + faces], model.geom_rgba[geom, :3], texture))
+        points = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+        parts.append((geom, points, faces, model.geom_rgba[geom, :3], texture))
     if full:
         with np.load(FULL_PANDA) as panda:
             for n, (body, colour) in enumerate(zip(panda["bodies"], panda["colours"], strict=True)):
-                triangles = panda[f"points_{n}"][panda[f"faces_{n}"]] * 1e-5
-                parts.append((model.ngeom + model.body(str(body)).id, triangles, colour, 0))
-    frames, shapes, colours, numbers = zip(*parts, strict=True)
-    corners = np.concatenate(shapes, dtype=np.float64)
+                frame = model.ngeom + model.body(str(body)).id
+                parts.append((frame, panda[f"points_{n}"] * 1e-5, panda[f"faces_{n}"], colour, 0))
+    frames, vertices, triangles, colours, numbers = zip(*parts, strict=True)
+    corners = np.concatenate([v[t] for v, t in zip(vertices, triangles, strict=True)], dtype=np.float64)
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     normals /= np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-20)
-    ends = np.cumsum(list(map(len, shapes)))
-    return Meshes(np.array(frames), ends, corners, normals, np.array(colours, np.float32) * 255, np.array(numbers))
+    return Meshes(
+        np.array(frames),
+        np.cumsum([(0, 0), *zip(map(len, vertices), map(len, triangles), strict=True)], axis=0),
+        np.concatenate(vertices, dtype=np.float64),
+        np.concatenate(triangles).astype(np.uint32),
+        normals,
+        np.array(colours, np.float32) * 255,
+        np.array(numbers),
+    )
 
 
 @cache

@@ -3,8 +3,10 @@
 One renderer on every machine means that a policy sees the same pixels wherever it is trained or run.
 """
 
+from functools import cache
 from typing import Literal
 
+import mujoco
 import numpy as np
 from numba import njit
 
@@ -23,26 +25,33 @@ _LIGHT = np.array([0.36, 0.17, 0.917])
 _BACKGROUND = (40, 44, 52)
 
 
-def meshes_at(size: int) -> Literal["simple", "full"]:
+type Detail = Literal["simple", "full"]
+
+
+def meshes_at(size: int) -> Detail:
     """The size alone decides, so that no policy can be shown other pictures than those that it learned from."""
     return "full" if size >= _FULL_FROM_PX else "simple"
 
 
-def render(world: World, camera: str, size: int) -> np.ndarray:
+def render(world: World, camera: str, size: int, detail: Detail | None = None) -> np.ndarray:
     """(size, size, 3) uint8. Upright and mirrored left to right, like the LIBERO images that LeRobot serves."""
     model, data = world.model, world.data
-    index = model.camera(camera).id
-    focal_px = size / np.tan(np.radians(model.cam_fovy[index]) / 2)  # At twice the size: four samples a pixel.
-    # From the world to (column * depth, row * depth, depth). A MuJoCo camera looks along its -z, with y up.
-    centre_px = size - 0.5
-    intrinsics = np.array([[-focal_px, 0, -centre_px], [0, -focal_px, -centre_px], [0, 0, -1]])
+    index, intrinsics = _lens(model, camera, size)
     projection = intrinsics @ data.cam_xmat[index].reshape(3, 3).T
-    full, eye = meshes_at(size) == "full", data.cam_xpos[index]
+    full, eye = (detail or meshes_at(size)) == "full", data.cam_xpos[index]
     poses = np.concatenate([data.geom_xpos, data.xpos]), np.concatenate([data.geom_xmat, data.xmat])
     samples, nearness = _rasterise(*meshes(model, full), *poses, eye, projection, 2 * size)
     if full:
         _texture(samples, nearness, eye, np.linalg.inv(projection), textures())
     return _average(samples)
+
+
+@cache
+def _lens(model: mujoco.MjModel, camera: str, size: int) -> tuple[int, np.ndarray]:
+    """The camera's id, and the map from its frame to (column * depth, row * depth, depth). It looks along its -z."""
+    index, centre_px = model.camera(camera).id, size - 0.5
+    focal_px = size / np.tan(np.radians(model.cam_fovy[index]) / 2)  # At twice the size: four samples a pixel.
+    return index, np.array([[-focal_px, 0, -centre_px], [0, -focal_px, -centre_px], [0, 0, -1]])
 
 
 def view(world: World) -> np.ndarray:
@@ -53,8 +62,9 @@ def view(world: World) -> np.ndarray:
 @njit(cache=True, nogil=True, error_model="numpy")
 def _rasterise(
     frames: np.ndarray,
-    ends: np.ndarray,
-    corners: np.ndarray,
+    starts: np.ndarray,
+    vertices: np.ndarray,
+    faces: np.ndarray,
     normals: np.ndarray,
     colours: np.ndarray,
     texture_numbers: np.ndarray,
@@ -69,6 +79,8 @@ def _rasterise(
     nearness = np.zeros((size, size), np.float32)
     matrix, shift, light = np.empty((3, 3)), np.empty(3), np.empty(3)
     points, edges = np.empty((3, 3)), np.empty((3, 3))
+    most = (starts[1:, 0] - starts[:-1, 0]).max()
+    projected, boxes = np.empty((most, 3)), np.empty((most, 4), np.int16)
     for g in range(len(frames)):
         rotation, position = rotations[frames[g]], positions[frames[g]]
         matrix[:], shift[:], light[:] = 0, 0, 0
@@ -78,16 +90,43 @@ def _rasterise(
                 light[i] += rotation[3 * k + i] * _LIGHT[k]
                 for j in range(3):
                     matrix[i, j] += projection[i, k] * rotation[3 * k + j]
-        for t in range(ends[g - 1] if g else 0, ends[g]):
-            for v in range(3):
-                x, y, z = corners[t, v, 0], corners[t, v, 1], corners[t, v, 2]
-                for i in range(3):
-                    points[v, i] = matrix[i, 0] * x + matrix[i, 1] * y + matrix[i, 2] * z + shift[i]
+        if not _project(vertices[starts[g, 0] : starts[g + 1, 0]], matrix, shift, size, projected, boxes):
+            continue
+        for t in range(starts[g, 1], starts[g + 1, 1]):
+            a, b, c = faces[t, 0], faces[t, 1], faces[t, 2]
+            top, bottom = min(boxes[a, 0], boxes[b, 0], boxes[c, 0]), max(boxes[a, 1], boxes[b, 1], boxes[c, 1])
+            left, right = min(boxes[a, 2], boxes[b, 2], boxes[c, 2]), max(boxes[a, 3], boxes[b, 3], boxes[c, 3])
+            if (top > bottom) | (left > right):
+                continue  # Out of sight, or between the samples, as most small triangles are.
+            for i in range(3):
+                points[0, i], points[1, i], points[2, i] = projected[a, i], projected[b, i], projected[c, i]
             facing = normals[t, 0] * light[0] + normals[t, 1] * light[1] + normals[t, 2] * light[2]
             shade = 0.7 + 0.3 * facing
             colour = int(colours[g, 0] * shade) << 16 | int(colours[g, 1] * shade) << 8 | int(colours[g, 2] * shade)
-            _fill(image, nearness, points, edges, texture_numbers[g] << 24 | colour)
+            _fill(image, nearness, points, edges, top, bottom, texture_numbers[g] << 24 | colour)
     return image, nearness
+
+
+@njit(cache=True, error_model="numpy", inline="always")
+def _project(
+    vertices: np.ndarray, matrix: np.ndarray, shift: np.ndarray, size: int, projected: np.ndarray, boxes: np.ndarray
+) -> bool:
+    """Fill `projected`, and `boxes` with the rows and columns next to each vertex. Says whether any is in front.
+
+    A vertex behind the camera may stretch its triangles anywhere, so its box is the whole image.
+    """
+    in_front = False
+    for v in range(len(vertices)):
+        x, y, z = vertices[v, 0], vertices[v, 1], vertices[v, 2]
+        for i in range(3):
+            projected[v, i] = matrix[i, 0] * x + matrix[i, 1] * y + matrix[i, 2] * z + shift[i]
+        ahead = projected[v, 2] > 0
+        in_front |= ahead
+        for i in range(2):
+            at = min(max(projected[v, 1 - i] / projected[v, 2], -1.0), size)
+            boxes[v, 2 * i] = max(np.ceil(at), 0) if ahead else 0
+            boxes[v, 2 * i + 1] = min(np.floor(at), size - 1) if ahead else size - 1
+    return in_front
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -108,7 +147,9 @@ def _texture(image: np.ndarray, nearness: np.ndarray, eye: np.ndarray, rays: np.
 
 
 @njit(cache=True, error_model="numpy", inline="always")
-def _fill(image: np.ndarray, nearness: np.ndarray, points: np.ndarray, edges: np.ndarray, colour: int) -> None:
+def _fill(
+    image: np.ndarray, nearness: np.ndarray, points: np.ndarray, edges: np.ndarray, top: int, bottom: int, colour: int
+) -> None:
     """Draw one triangle. In homogeneous coordinates a triangle that passes behind the camera needs no clipping.
 
     Each row of `edges` is linear in (column, row, 1) and positive inside; together they sum to `volume / depth`.
@@ -122,12 +163,8 @@ def _fill(image: np.ndarray, nearness: np.ndarray, points: np.ndarray, edges: np
     if volume <= 1e-12 or max(points[0, 2], points[1, 2], points[2, 2]) <= 0:
         return  # Seen from the back, or wholly behind the camera.
     last = len(image) - 1.0
-    top, bottom = 0.0, last
-    if min(points[0, 2], points[1, 2], points[2, 2]) > 0:
-        rows = (points[0, 1] / points[0, 2], points[1, 1] / points[1, 2], points[2, 1] / points[2, 2])
-        top, bottom = min(max(top, min(rows)), last + 1), max(min(bottom, max(rows)), -1.0)
     slope = np.float32((edges[0, 0] + edges[1, 0] + edges[2, 0]) / volume)
-    for row in range(int(np.ceil(top)), int(np.floor(bottom)) + 1):
+    for row in range(top, bottom + 1):
         left, right, total = 0.0, last, 0.0
         for v in range(3):
             value = edges[v, 1] * row + edges[v, 2]

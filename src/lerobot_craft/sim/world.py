@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from functools import lru_cache
 
 import mujoco
 import numpy as np
@@ -9,8 +10,6 @@ import numpy as np
 from lerobot_craft.sim.scene import TABLE_Z_M, Prop, build_model
 
 FPS = 20
-STATE_NAMES = ("x", "y", "z", "axis_angle_x", "axis_angle_y", "axis_angle_z", "left_finger", "right_finger")
-ACTION_NAMES = ("delta_x", "delta_y", "delta_z", "delta_roll", "delta_pitch", "delta_yaw", "gripper")
 OPEN, CLOSE = -1.0, 1.0
 
 _HOME_RAD = np.array([0, -0.161037, 0, -2.444597, 0, 2.226752, np.pi / 4])
@@ -28,15 +27,17 @@ type Layout = Mapping[str, tuple[float, float]]
 class World:
     """The arm and the props. Policies get `state()` and rendered cameras; the rest is for scripts and scoring."""
 
+    state_names: tuple[str, ...] = (*"xyz", *(f"axis_angle_{axis}" for axis in "xyz"), "left_finger", "right_finger")
+    action_names: tuple[str, ...] = (*(f"delta_{axis}" for axis in (*"xyz", "roll", "pitch", "yaw")), "gripper")
+    action_limit = 1.0
+
     def __init__(self, props: tuple[Prop, ...], layout: Layout, rng: np.random.Generator) -> None:
         self.props = {prop.name: prop for prop in props}
         self.model = model = build_model(props)
         self.data = data = mujoco.MjData(model)
         self._substeps = round(1 / FPS / model.opt.timestep)
         self._site = model.site("grip").id
-        self._names = [model.body(i).name for i in range(model.nbody)]
-        self._bodies = {name: i for i, name in enumerate(self._names)}
-        self._body_of = model.geom_bodyid
+        self._bodies = {model.body(i).name: i for i in range(model.nbody)}
         self._jacobian = np.zeros((6, model.nv))
         data.qpos[:7] = _HOME_RAD + rng.normal(0, _HOME_NOISE_RAD, 7)
         data.qpos[7:9] = _FINGER_OPEN_M
@@ -54,10 +55,20 @@ class World:
         self._update_poses()
 
     def step(self, action: np.ndarray) -> None:
-        """Advance 50 ms. `action` is a world-frame pose delta and a gripper command, each clipped to [-1, 1]."""
+        """Advance 50 ms."""
+        if np.shape(action) != (len(self.action_names),) or not np.isfinite(action).all():
+            raise ValueError(f"An action is {len(self.action_names)} finite numbers; got {action!r}.")
+        self.data.ctrl[:7], self.data.ctrl[7:] = self._targets(action)
+        mujoco.mj_step(self.model, self.data, self._substeps)
+        self._update_poses()
+
+    def command(self, move: np.ndarray) -> np.ndarray:
+        """The action that carries out a script's or a person's move, which is always a pose delta and a gripper."""
+        return move
+
+    def _targets(self, action: np.ndarray) -> tuple[np.ndarray, float]:
+        """For the joints and the fingers. `action` is a world-frame pose delta and a gripper command, in [-1, 1]."""
         model, data = self.model, self.data
-        if np.shape(action) != (len(ACTION_NAMES),) or not np.isfinite(action).all():
-            raise ValueError(f"An action is {len(ACTION_NAMES)} finite numbers; got {action!r}.")
         twist = np.minimum(np.maximum(action[:6], -1), 1) * _ACTION_SCALE
         quat, turn = self._hand_quat(), np.empty(4)
         angle = math.hypot(*twist[3:].tolist())
@@ -72,10 +83,7 @@ class World:
         factor, pull = arm.dot(arm.T) + _DAMPING, np.empty(6)
         mujoco.mju_cholFactor(factor, 0)  # At this size NumPy's solver is mostly overhead.
         mujoco.mju_cholSolve(pull, factor, twist)
-        data.ctrl[:7] = data.qpos[:7] + pull.dot(arm)
-        data.ctrl[7:] = 0.0 if action[6] > 0 else _FINGER_OPEN_M
-        mujoco.mj_step(model, data, self._substeps)
-        self._update_poses()
+        return data.qpos[:7] + pull.dot(arm), 0.0 if action[6] > 0 else _FINGER_OPEN_M
 
     def state(self) -> np.ndarray:
         """Grip position, hand orientation as axis-angle, and the two fingers (the second counts negative)."""
@@ -112,10 +120,8 @@ class World:
                     pairs.append((name, support))
         return sorted(pairs)
 
-    def _touching(self) -> set[tuple[str, str]]:
-        """The names of each two bodies in contact, both ways round."""
-        names, pairs = self._names, set(zip(*self._body_of[self.data.contact.geom.T].tolist(), strict=True))
-        return {pair for a, b in pairs for pair in ((names[a], names[b]), (names[b], names[a]))}
+    def _touching(self) -> frozenset[tuple[str, str]]:
+        return _bodies_in_contact(self.model, self.data.contact.geom.tobytes())
 
     def _hand_quat(self) -> np.ndarray:
         return self.data.xquat[self._bodies["hand"]].copy()
@@ -125,3 +131,28 @@ class World:
         mujoco.mj_kinematics(self.model, self.data)
         mujoco.mj_comPos(self.model, self.data)
         mujoco.mj_camlight(self.model, self.data)
+
+
+class JointWorld(World):
+    """The same arm as hobby arms are driven: state and action are joint positions, and how open the gripper is."""
+
+    state_names = action_names = (*(f"joint{number}.pos" for number in range(1, 8)), "gripper.pos")
+    action_limit = np.inf
+
+    def command(self, move: np.ndarray) -> np.ndarray:
+        joints, fingers_m = super()._targets(move)
+        return np.append(joints, fingers_m / _FINGER_OPEN_M)
+
+    def _targets(self, action: np.ndarray) -> tuple[np.ndarray, float]:
+        return action[:7], min(max(float(action[7]), 0), 1) * _FINGER_OPEN_M
+
+    def state(self) -> np.ndarray:
+        return np.append(self.data.qpos[:7], self.data.qpos[7:9].mean() / _FINGER_OPEN_M).astype(np.float32)
+
+
+@lru_cache(4096)
+def _bodies_in_contact(model: mujoco.MjModel, geoms: bytes) -> frozenset[tuple[str, str]]:
+    """Their names, both ways round. The same contacts last for many steps, and come again in every scene."""
+    bodies = model.geom_bodyid[np.frombuffer(geoms, np.intc).reshape(-1, 2)]
+    pairs = {(model.body(a).name, model.body(b).name) for a, b in bodies.tolist()}
+    return frozenset(pairs | {(b, a) for a, b in pairs})

@@ -28,7 +28,7 @@ def evaluate(
     """
     chosen = get_benchmark(benchmark)
     rollouts = schedule(chosen, split, trials, seeds)
-    with open_player(run) as player, progress(f"Rolling out {Path(run).name}", len(rollouts)) as update:
+    with open_player(run, chosen.robot) as player, progress(f"Rolling out {Path(run).name}", len(rollouts)) as update:
         roll_out(player, rollouts, update)
     evaluation = summarise(player, chosen, rollouts)
     if Path(run, RUN_FILE).is_file():

@@ -16,7 +16,7 @@ from lerobot_craft.runs import History
 from lerobot_craft.skills.instruction import Skill
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.training.corpus import Corpus
-from lerobot_policy_craft.training.sampler import Stretch
+from lerobot_policy_craft.training.stretch import Stretch
 
 _DRAWS = 4
 _FAN_DRAWS = 30

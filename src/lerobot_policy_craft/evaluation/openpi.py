@@ -15,7 +15,6 @@ from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
 from lerobot_craft.errors import CraftError
-from lerobot_craft.sim.world import ACTION_NAMES
 
 _CAMERAS = {"observation/image": "image", "observation/wrist_image": "image2"}
 _SENT_SIZE = 224
@@ -28,7 +27,8 @@ class OpenpiPlayer:
     image_size = 256
     remembers = False
 
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, action_dim: int) -> None:
+        self._action_dim = action_dim
         self._address, key = address, os.environ.get("CRAFT_OPENPI_KEY")
         headers = {"Authorization": f"Api-Key {key}"} if key else None
         self._stack = ExitStack()
@@ -59,8 +59,8 @@ class OpenpiPlayer:
                 raise ValueError(reply.strip().rpartition("\n")[2])  # Text is its traceback.
             array = msgpack.unpackb(reply)["actions"]
             actions = np.frombuffer(array[b"data"], array[b"dtype"]).reshape(array[b"shape"]).astype(np.float32)
-            if actions.ndim != 2 or not len(actions) or actions.shape[1] != len(ACTION_NAMES):
-                raise ValueError(f"its actions have the shape {actions.shape}, not (steps, {len(ACTION_NAMES)})")
+            if actions.ndim != 2 or not len(actions) or actions.shape[1] != self._action_dim:
+                raise ValueError(f"its actions have the shape {actions.shape}, not (steps, {self._action_dim})")
         return actions[:_EXECUTED_STEPS]
 
     @contextmanager

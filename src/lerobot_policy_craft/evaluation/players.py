@@ -1,4 +1,4 @@
-"""Any policy as something that drives a Panda under LIBERO's conventions."""
+"""Any policy as something that drives the simulated Panda."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -10,7 +10,7 @@ import numpy as np
 from lerobot_craft.data.dataset import STATE
 from lerobot_craft.errors import CraftError, needs_extra
 from lerobot_craft.sim.render import CAMERAS, RENDERER_VERSION
-from lerobot_craft.sim.world import ACTION_NAMES, STATE_NAMES
+from lerobot_craft.sim.world import World
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.modeling_craft import CraftPolicy
@@ -32,12 +32,12 @@ class Player(Protocol):
 class LocalPlayer:
     """A LeRobot policy, shown images of the size that it was trained on."""
 
-    def __init__(self, actor: Actor, most_steps: int | None = None) -> None:
+    def __init__(self, actor: Actor, robot: type[World] = World, most_steps: int | None = None) -> None:
         self._actor, policy, config = actor, actor.policy, actor.policy.config
         self.name: str = getattr(config, "method", policy.name)
-        self._keys, self.image_size = fit(config, actor.renamed)
+        self._keys, self.image_size = fit(config, actor.renamed, robot)
         try:
-            actor.prepare({STATE: np.zeros((1, len(STATE_NAMES)), np.float32)} | self._blank_images(), ["check"])
+            actor.prepare({STATE: np.zeros((1, len(robot.state_names)), np.float32)} | self._blank_images(), ["check"])
         except (RuntimeError, ValueError, KeyError) as error:
             raise CraftError(f"This policy does not take the Panda's observations: {error} {_MEND}") from error
         try:
@@ -61,10 +61,10 @@ class LocalPlayer:
         return self._actor.chunks(inputs, instructions, seeds)[:, : self._steps]
 
 
-_MEND = "Train on a dataset from `craft collect`, or test this policy with `craft probe`."
+_MEND = "Train on that benchmark's dataset from `craft collect`, or test this policy with `craft probe`."
 
 
-def fit(config: CraftConfig, renamed: Mapping[str, str]) -> tuple[dict[str, str], int]:
+def fit(config: CraftConfig, renamed: Mapping[str, str], robot: type[World]) -> tuple[dict[str, str], int]:
     """The simulator's camera for each that the policy wants, and their size. Refuses another robot's policy."""
     shapes = {key: tuple(ft.shape) for key, ft in config.image_features.items() if "empty_camera" not in key}
     shapes = {old: shapes[new] for old, new in renamed.items() if new in shapes} or shapes
@@ -73,13 +73,13 @@ def fit(config: CraftConfig, renamed: Mapping[str, str]) -> tuple[dict[str, str]
     if (
         len(shapes) > len(CAMERAS)
         or any(shape != (3, size, size) for shape in shapes.values())
-        or config.action_feature.shape[0] != len(ACTION_NAMES)
-        or (state and state.shape[0] != len(STATE_NAMES))
+        or config.action_feature.shape[0] != len(robot.action_names)
+        or (state and state.shape[0] != len(robot.state_names))
     ):
         wanted = {key: ft.shape for key, ft in {**config.input_features, **config.output_features}.items()}
         raise CraftError(
-            f"This policy has {wanted}, and the simulator has two square cameras, a state of {len(STATE_NAMES)} "
-            f"and an action of {len(ACTION_NAMES)}. {_MEND}"
+            f"This policy has {wanted}, and the benchmark has two square cameras, a state of {len(robot.state_names)} "
+            f"and an action of {len(robot.action_names)}. {_MEND}"
         )
     if (drawn := getattr(config, "simulator", {}).get("renderer", RENDERER_VERSION)) != RENDERER_VERSION:
         raise CraftError(f"This policy learned from images of renderer {drawn}. Upgrade CRAFT to evaluate it.")
@@ -92,12 +92,12 @@ def is_server(policy: str | Path) -> bool:
 
 
 @contextmanager
-def open_player(policy: str | Path, most_steps: int | None = None) -> Iterator[Player]:
+def open_player(policy: str | Path, robot: type[World], most_steps: int | None = None) -> Iterator[Player]:
     """`policy` is a run, a LeRobot policy by folder or Hub id, or the ws:// address of an openpi server."""
     if not is_server(policy):
-        yield LocalPlayer(Actor.load(policy), most_steps)
+        yield LocalPlayer(Actor.load(policy), robot, most_steps)
         return
     with needs_extra("An openpi server", "openpi"):
         from lerobot_policy_craft.evaluation.openpi import OpenpiPlayer
-    with closing(OpenpiPlayer(str(policy))) as player:
+    with closing(OpenpiPlayer(str(policy), len(robot.action_names))) as player:
         yield player

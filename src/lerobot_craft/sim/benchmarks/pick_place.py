@@ -9,6 +9,8 @@ from lerobot_craft.sim.world import Layout, World
 
 CENTRE_M = np.array([-0.14, 0.0])
 QUADRANTS = np.array([[-1, -1], [1, -1], [-1, 1], [1, 1]])
+CUBE_REGION_M = ([0.035, 0.05], [0.09, 0.125])
+"""From the centre. It keeps every cube off the plates, and leaves the open fingers room beside it."""
 COLOURS = ("red", "green", "blue", "yellow")
 CUBES = tuple(map(cube, COLOURS))
 PLATES = tuple(map(plate, COLOURS))
@@ -24,8 +26,7 @@ class PickPlace(Benchmark):
     tolerance_m = 0.05
 
     def layout(self, rng: np.random.Generator, recording: Combination | None) -> Layout:
-        # These ranges keep every cube off the plates and leave the open fingers room beside it.
-        cubes = CENTRE_M + QUADRANTS * rng.uniform([0.035, 0.05], [0.09, 0.125], (4, 2))
+        cubes = CENTRE_M + QUADRANTS * rng.uniform(*CUBE_REGION_M, (4, 2))
         plates = CENTRE_M + QUADRANTS * [0.15, 0.2]
         return {prop.name: (x, y) for prop, (x, y) in zip(self.props, [*cubes, *plates], strict=True)}
 

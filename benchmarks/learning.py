@@ -19,13 +19,15 @@ parser.add_argument("--seeds", nargs="+", type=int, default=[0])
 parser.add_argument("--steps", type=int, default=3000)
 parser.add_argument("--trials", type=int, default=10)
 parser.add_argument("--tiny", action="store_true")
+parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE")
 args = parser.parse_args()
+settings = {"steps": args.steps} | dict(setting.split("=") for setting in args.set)
 
 for backbone in args.backbones:
     for method in args.methods:
         for seed in args.seeds:
-            run = args.out / f"{backbone}-{method}-{seed}"
-            train(args.dataset, run, backbone=backbone, tiny=args.tiny, method=method, steps=args.steps, seed=seed)
+            run = args.out / "-".join([backbone, method, *args.set, str(seed)])
+            train(args.dataset, run, backbone=backbone, tiny=args.tiny, method=method, seed=seed, **settings)
             result = evaluate(run, args.benchmark, trials=args.trials, seeds=[seed])
             cells = (backbone, method, seed, result.demonstrated, result.undemonstrated, result.right_first_entity)
             print("|", " | ".join(map(str, cells)), "|", flush=True)

@@ -20,13 +20,13 @@ def shake(module):
     return module
 
 
-def make_backbone(name, queries=(3, 2), adapt="full", dropout=0.0):
+def make_backbone(name, queries=(3, 2), adapt="full", dropout=0.0, **sizes):
     torch.manual_seed(0)
     adapter = backbone_class(name)
-    source = adapter.source(None, True, TEXTS, {})
+    source = adapter.source(None, True, TEXTS, sizes)
     architecture = deepcopy(source.architecture)
     if dropout and name == "groot":
-        architecture["dropout"], architecture["groot"]["state_dropout_prob"] = True, dropout
+        architecture["groot"]["state_dropout_prob"] = dropout
         for part in ("diffusion_model_cfg", "vl_self_attention_cfg"):
             architecture["groot"][part]["dropout"] = dropout
     backbone = shake(adapter(Spec(2, 5, 3, 4, *queries, architecture), source.tokenizer))

@@ -1,7 +1,7 @@
 """The losses against a slow, literal reading of the paper."""
 
 import math
-from dataclasses import replace
+from dataclasses import astuple, replace
 
 import pytest
 import torch
@@ -9,13 +9,13 @@ from models import ALL_BACKBONES, TEXTS, make_backbone, observe
 
 from lerobot_policy_craft.backbones.seam import Observation
 from lerobot_policy_craft.method.blend import blend
-from lerobot_policy_craft.method.losses import NO_SAMPLE, Batch, losses
+from lerobot_policy_craft.method.losses import NO_SAMPLE, Batch, Bridges, losses
 from lerobot_policy_craft.training.recipe import Recipe
 
 
 def make_batch(backbone):
     """Six demonstrated rows and one blended, with episodes and operations that end inside some chunks."""
-    steps = torch.arange(backbone.spec.chunk_size)
+    steps, lengths = torch.arange(backbone.spec.chunk_size), torch.tensor([[4], [3]])
     return Batch(
         observation=observe(7),
         instructions=[TEXTS[:3], TEXTS[1:2], TEXTS[2:], TEXTS[3:], TEXTS[:1], TEXTS[1:3], TEXTS[2:3]],
@@ -28,6 +28,7 @@ def make_batch(backbone):
         changing=[(0, 1, 3), (2, 1, 4), (5, 1, 0)],
         preserving=[(0, 2, 0)],
         blends=1,
+        bridges=Bridges([(2, 1), (0, 1)], torch.randn(2, len(steps), backbone.spec.action_dim), steps < lengths),
     )
 
 
@@ -41,9 +42,10 @@ def literal(backbone, batch, tau):
         )
         return backbone.encode(one, [[batch.instructions[i][number]]])
 
-    def errors(i, skill, keep):
+    def errors(i, skill, keep, actions=None):
         a, noise, t = torch.zeros_like(batch.noise[i]), batch.noise[i], batch.time[i]
         a[:, :dims] = batch.actions[i] * (batch.valid[i, :, None] | (not backbone.zeroes_past_the_end))
+        a[:, :dims] = a[:, :dims] if actions is None else actions
         if backbone.flow.value == "noise_at_one":
             x, u = t * noise + (1 - t) * a, noise - a
         else:
@@ -71,6 +73,13 @@ def literal(backbone, batch, tau):
         "change": transfer(batch.changing),
         "preserve": transfer(batch.preserving),
         "blend": mean(errors(6, z(6)[1], batch.within)),
+        "bridge": mean(
+            [
+                error
+                for (i, number), actions, keep in zip(*astuple(batch.bridges), strict=True)
+                for error in errors(i, z(i, number)[1], keep.expand(7, -1), actions)
+            ]
+        ),
     }
 
 
@@ -92,6 +101,7 @@ TABLE_B2 = {
     "change": (True, False, False),
     "preserve": (True, False, False),
     "blend": (True, True, True),
+    "bridge": (True, True, True),
 }
 
 

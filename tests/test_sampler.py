@@ -12,7 +12,8 @@ from lerobot_craft.skills.parse import parse
 from lerobot_policy_craft.method.losses import NO_SAMPLE
 from lerobot_policy_craft.training.batches import Batches
 from lerobot_policy_craft.training.recipe import Recipe
-from lerobot_policy_craft.training.sampler import Draw, Row, Sampler, Stretch
+from lerobot_policy_craft.training.sampler import Sampler
+from lerobot_policy_craft.training.stretch import Draw, Row, Stretch
 
 PAIRS = [f"put the cube {n} on the plate {n}" for n in range(4)]
 
@@ -23,7 +24,7 @@ def make_sampler(texts, **settings):
         length, steps = 10 + number % 7, range(len(instruction.skills)) or [None]
         end = start + length * len(steps)
         stretches += [
-            Stretch(range(start + n * length, start + (n + 1) * length), end, instruction, s)
+            Stretch(range(start + n * length, start + (n + 1) * length), range(start, end), instruction, s)
             for n, s in enumerate(steps)
         ]
         start = end
@@ -53,7 +54,10 @@ untidy = st.one_of(
 @given(st.lists(st.tuples(untidy, st.integers(1, 6)), min_size=1, max_size=15), st.integers(4, 40), st.integers())
 def test_every_draw_from_untidy_data_obeys_the_paper(episodes, size, seed):
     sampler = make_sampler(
-        [text for text, count in episodes for _ in range(count)], batch_size=size, samples_per_skill=2
+        [text for text, count in episodes for _ in range(count)],
+        batch_size=size,
+        samples_per_skill=2,
+        rewrite_past=False,
     )
     draw = sampler.draw(Random(seed))
     rows = draw.rows
@@ -81,9 +85,20 @@ def test_a_blend_meets_its_reference_at_the_same_progress():
     placing = [row for row in draw.rows[:32] if row.stretch.step == 1]
     assert draw.blended_with == [row.frame for row in placing]
     for own, blended in zip(placing, draw.rows[32:], strict=True):
-        assert parse(blended.instructions[0]).skills == (own.stretch.instruction.skills[0], blended.stretch.skill)
+        assert parse(blended.instructions[0]).skills[1] == blended.stretch.skill != own.stretch.skill
         progress = [row.stretch.frames.index(row.frame) / len(row.stretch.frames) for row in (own, blended)]
         assert progress[0] == pytest.approx(progress[1], abs=0.1)
+
+
+@pytest.mark.parametrize(("method", "pasts"), [("craft", 1), ("craft-plus", 4)])
+def test_only_craft_plus_renames_what_is_already_done(method, pasts):
+    sampler, named = make_sampler(PAIRS * 9, method=method), set()
+    for draw in (sampler.draw(Random(seed)) for seed in range(20)):
+        for row, number, reference in draw.changing + draw.preserving:
+            stretch, skills = draw.rows[row].stretch, parse(draw.rows[row].instructions[number]).skills
+            assert skills[stretch.step] == draw.rows[reference].stretch.skill
+            named |= {skills[0]} if stretch.skill.entity == "plate 0" else set()
+    assert len(named) == pasts
 
 
 def test_more_skills_than_fit_all_get_their_turn_with_negatives():
@@ -104,9 +119,9 @@ def test_episodes_without_skills_keep_their_share_of_the_frames(blanks):
 
 
 def test_what_the_data_can_feed():
-    assert make_sampler(PAIRS * 2).feeds() == {"skill", "change", "preserve", "blend"}
-    assert make_sampler(PAIRS).feeds() == {"change", "preserve", "blend"}
-    assert make_sampler(["put the a1 in the tin", "put the a2 in the tin"] * 2).feeds() == {"skill", "change"}
+    assert make_sampler(PAIRS * 2).feeds() == {"skill", "change", "preserve", "blend", "bridge"}
+    assert make_sampler(PAIRS).feeds() == {"change", "preserve", "blend", "bridge"}
+    assert make_sampler(["put the a1 in the tin", "put the a2 in the tin"] * 2).feeds() == {"skill", "change", "bridge"}
     assert make_sampler(PAIRS[:1] * 9).feeds() == set()
 
 
@@ -117,7 +132,7 @@ def test_chunks_are_masked_at_the_operation_and_at_the_episode():
 
     numbers = torch.arange(20.0)[:, None]
     batches = Batches(Blank(), numbers, numbers, make_backbone("nano"), torch.device("cpu"))
-    row = Row(6, Stretch(range(5, 8), 9, parse(PAIRS[0]), 0), PAIRS[:1])
+    row = Row(6, Stretch(range(5, 8), range(9), parse(PAIRS[0]), 0), PAIRS[:1])
     batch = batches.assemble(Draw([row]), torch.Generator())
     assert (batch.actions.ravel().tolist(), batch.observation.state.item()) == ([6, 7, 8, 8], 6)
     assert (batch.valid.tolist(), batch.within.tolist()) == ([[True, True, True, False]], [[True, True, False, False]])

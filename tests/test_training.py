@@ -25,10 +25,10 @@ from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.runs import History, RunRecord
 from lerobot_policy_craft import upload
 from lerobot_policy_craft.actor import Actor
+from lerobot_policy_craft.hardware import fastest_precision
 from lerobot_policy_craft.training.cameras import match_cameras
 from lerobot_policy_craft.training.corpus import Corpus
 from lerobot_policy_craft.training.frames import Frames
-from lerobot_policy_craft.training.hardware import fastest_precision
 from lerobot_policy_craft.training.loop import Trainer
 from lerobot_policy_craft.training.optimiser import Optimiser
 from lerobot_policy_craft.training.recipe import Recipe
@@ -46,7 +46,16 @@ def history(folder):
 
 def test_a_run_learns_and_logs_every_term(trained):
     losses = history(trained).losses
-    assert losses[0].keys() >= {"flow", "skill", "change", "preserve", "blend", "learning_rate", "gradient_norm"}
+    assert losses[0].keys() >= {
+        "flow",
+        "skill",
+        "change",
+        "preserve",
+        "blend",
+        "bridge",
+        "learning_rate",
+        "gradient_norm",
+    }
     assert np.mean([entry["flow"] for entry in losses[-10:]]) < 0.7 * losses[0]["flow"]
     assert {path.name for path in trained.iterdir()} >= {"policy", "labels.json"} and not (
         trained / "checkpoints"

@@ -86,6 +86,17 @@ class Document(BaseModel):
             scratch.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
 
+class Training(Document):
+    """The record of a folder in which policies are trained. Its version decides which defaults they get."""
+
+    version: Literal[1, 2] = 2  # type: ignore[assignment]
+
+    @classmethod
+    def version_at(cls, path: Path) -> Literal[1, 2]:
+        """A folder keeps the version that it began with, so that all its runs are trained alike."""
+        return cls.read(path).version if path.is_file() else 2
+
+
 @contextmanager
 def claim(folder: Path, name: str, job: Document) -> Iterator[None]:
     """Hold `folder` for `job`, recorded in the file `name`. The same job may return to it; no other may."""

@@ -3,10 +3,12 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+from pydantic import model_validator
 
 from lerobot_craft.errors import CraftError
-from lerobot_craft.files import Document
+from lerobot_craft.files import Document, Training
 
 RUN_FILE = "run.json"
 HISTORY_FILE = "history.json"
@@ -16,7 +18,7 @@ CHECKPOINTS = "checkpoints"
 EVALUATIONS = "evaluations"
 
 
-class RunRecord(Document):
+class RunRecord(Training):
     """What was asked for. A run goes on only under the same record."""
 
     backbone: str
@@ -29,6 +31,23 @@ class RunRecord(Document):
     """A digest of the recordings, their instructions and their labels."""
     episodes: int
     held_out: list[int]
+
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        if self.version == 1:
+            added = {"lookups": None, "shared_prefix": None} | defaults_of(1, self.backbone, self.tiny)
+            self.recipe = added | self.recipe
+        return self
+
+
+def defaults_of(version: int, backbone: str, tiny: bool) -> dict[str, Any]:
+    """The settings under which a folder of this version trains as it did when it was begun."""
+    if version > 1:
+        return {}
+    settings = {"bridge_weight": 0.0, "match_scenes": False, "rewrite_past": False}
+    if backbone != "nano":
+        return settings
+    return settings | {"lookups": 0} | ({} if tiny else {"steps": 5000})
 
 
 class History(Document):

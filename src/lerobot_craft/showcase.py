@@ -7,11 +7,11 @@ from pathlib import Path
 from pydantic import Field
 
 from lerobot_craft.collection import collect
-from lerobot_craft.files import Document, atomic, claim
+from lerobot_craft.files import Training, atomic, claim
 from lerobot_craft.progress import say
 from lerobot_craft.report.page import write_report
 from lerobot_craft.results import Evaluation
-from lerobot_craft.runs import POLICY, evaluation_file
+from lerobot_craft.runs import POLICY, defaults_of, evaluation_file
 from lerobot_craft.segmentation.segment import segment
 from lerobot_craft.sim.benchmark import get_benchmark
 from lerobot_craft.workers import workers
@@ -19,7 +19,7 @@ from lerobot_craft.workers import workers
 METHODS = ("ft", "craft", "craft-plus")
 
 
-class _Job(Document):
+class _Job(Training):
     benchmark: str
     seed: int = Field(ge=0)
     scenes: int = Field(ge=2)
@@ -43,6 +43,7 @@ def demo(
     out = Path(out)
     get_benchmark(benchmark)
     job = _Job.of(benchmark=benchmark, seed=seed, scenes=scenes, steps=steps, trials=trials)
+    job.version = _Job.version_at(out / "demo.json")
     with claim(out, "demo.json", job):
         if not (out / "dataset").exists():
             collect(benchmark, out / "dataset", scenes=scenes, seed=seed)
@@ -68,5 +69,8 @@ def _train_and_evaluate(out: Path, job: _Job, method: str) -> None:
 
     run = out / "runs" / method
     if not (run / POLICY).exists():
-        train(out / "dataset", run, labels=out / "labels.json", method=method, steps=job.steps, seed=job.seed)
+        settings = defaults_of(job.version, "nano", tiny=False) | job.model_dump(
+            include={"seed", "steps"}, exclude_none=True
+        )
+        train(out / "dataset", run, labels=out / "labels.json", method=method, **settings)
     evaluate(run, job.benchmark, trials=job.trials, seeds=[job.seed])

@@ -10,7 +10,8 @@ from lerobot.policies.rtc.configuration_rtc import RTCConfig
 from lerobot_craft.errors import CraftError
 from lerobot_policy_craft.backbones.seam import Spec
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""It added `lookups` and `shared_prefix` to `architecture`. A policy of version 1 has neither."""
 
 
 @PreTrainedConfig.register_subclass("craft")
@@ -40,12 +41,14 @@ class CraftConfig(PreTrainedConfig):
     guidance: float | None = None
     """CAG-VA's strength, for a policy from `craft guide`."""
     normalization_mapping: dict[str, NormalizationMode] = field(default_factory=dict)
+    compile_model: bool = False
+    """Compile the expert's step at inference, into a CUDA graph on a GPU. The first chunk then takes a minute."""
     rtc_config: RTCConfig | None = None
     push_to_hub: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.format_version != FORMAT_VERSION:
+        if not 1 <= self.format_version <= FORMAT_VERSION:
             raise CraftError(f"This policy is in format {self.format_version}. Upgrade CRAFT to load it.")
         if not 0 < self.n_action_steps <= self.chunk_size:
             raise CraftError(

@@ -18,14 +18,15 @@ from lerobot_craft.errors import CraftError
 from lerobot_craft.progress import say
 from lerobot_craft.skills.coverage import Coverage
 from lerobot_craft.skills.parse import parse
+from lerobot_policy_craft import hardware
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.pretrained import Pretrained
 from lerobot_policy_craft.backbones.seam import Backbone, Observation, Spec
-from lerobot_policy_craft.training import hardware
 from lerobot_policy_craft.training.batches import Batches
 from lerobot_policy_craft.training.optimiser import Optimiser
 from lerobot_policy_craft.training.recipe import Recipe, make_recipe
-from lerobot_policy_craft.training.sampler import Sampler, Stretch
+from lerobot_policy_craft.training.sampler import Sampler
+from lerobot_policy_craft.training.stretch import Stretch
 
 BACKBONES = ("pi0", "pi05", "groot", "smolvla")
 PRESET_GIB = {"24gb": 22.5, "80gb": 78.0}
@@ -76,7 +77,7 @@ def sampler(recipe: Recipe) -> Sampler:
     """Made-up recordings with the skills of the paper's Pick-Place."""
     instructions, half = list(map(parse, TEXTS)), _FRAMES // 2
     stretches = [
-        Stretch(range(step * half, (step + 1) * half), _FRAMES, instruction, step)
+        Stretch(range(step * half, (step + 1) * half), range(_FRAMES), instruction, step)
         for instruction in instructions * 4
         for step in range(2)
     ]

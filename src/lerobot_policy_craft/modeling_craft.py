@@ -3,7 +3,6 @@
 import logging
 from collections import deque
 from collections.abc import Iterator
-from contextlib import nullcontext
 from copy import deepcopy
 from pathlib import Path
 from typing import Any, Self
@@ -19,6 +18,7 @@ from torch import Tensor, nn
 from lerobot_craft.errors import CraftError
 from lerobot_craft.skills.instruction import describe, find
 from lerobot_craft.skills.parse import parse
+from lerobot_policy_craft import hardware
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Field, Observation, Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
@@ -48,6 +48,7 @@ class CraftPolicy(PreTrainedPolicy):
         if source and source.base:
             self.backbone.load_base(source.base)
         self.backbone.adapt(config.adapt)
+        self.backbone.compiling = config.compile_model and config.guidance is None  # Graphs share their output memory.
         self.vision_only = None if config.guidance is None else deepcopy(self.backbone)
         self._method = None if config.calibration is None else get_method(config.method)
         self.remembers = bool(self._method and self._method.remembers)
@@ -118,9 +119,7 @@ class CraftPolicy(PreTrainedPolicy):
     def sample(self, batch: dict[str, Any], instructions: list[str], noise: Tensor | None, **guidance: Any) -> Tensor:
         """A chunk under any instructions at all, even blank ones."""
         noise = self.noise(len(instructions)) if noise is None else noise.to(self.config.device)
-        device = noise.device
-        fast = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if fast else nullcontext():
+        with hardware.inference(noise.device):
             return self.backbone.integrate(self._field(self.observation(batch), instructions), noise, **guidance)
 
     def _field(self, observation: Observation, instructions: list[str]) -> Field:

@@ -12,7 +12,7 @@ from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGr
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.files import claim, require_unused
 from lerobot_craft.progress import say
-from lerobot_craft.runs import LABELS_FILE, POLICY, RUN_FILE, RunRecord
+from lerobot_craft.runs import LABELS_FILE, POLICY, RUN_FILE, RunRecord, defaults_of
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.training.corpus import Corpus
 from lerobot_policy_craft.training.loop import Trainer, Validator
@@ -21,7 +21,7 @@ from lerobot_policy_craft.training.recipe import make_recipe
 from lerobot_policy_craft.training.trackers import check_trackers
 from lerobot_policy_craft.upload import check_upload, upload
 
-_VALIDATION_SCENES = 5
+VALIDATION_SCENES = 5
 
 
 def train(
@@ -50,7 +50,8 @@ def train(
     With `keep_checkpoints`, every candidate stays in `out/kept`.
     """
     out = Path(out)
-    recipe = make_recipe(backbone, tiny, preset, settings)
+    version, given = RunRecord.version_at(out / RUN_FILE), {k: v for k, v in settings.items() if v is not None}
+    recipe = make_recipe(backbone, tiny, preset, defaults_of(version, backbone, tiny) | given)
     check_trackers(log)
     if push_to_hub:
         check_upload(push_to_hub)
@@ -73,6 +74,7 @@ def train(
         return summary
 
     record = RunRecord(
+        version=version,
         backbone=backbone,
         base=plan.source.base,
         tiny=tiny,
@@ -105,11 +107,11 @@ def _benchmark_validator(name: str, plan: Plan) -> Validator:
     from lerobot_policy_craft.evaluation.rollouts import roll_out, schedule
 
     benchmark = get_benchmark(name)
-    fit(plan.config, {})
+    fit(plan.config, {}, benchmark.robot)
 
     def success(actor: Actor) -> float:
-        rollouts = schedule(benchmark, "validation", _VALIDATION_SCENES, [0])
-        roll_out(LocalPlayer(actor), rollouts)
+        rollouts = schedule(benchmark, "validation", VALIDATION_SCENES, [0])
+        roll_out(LocalPlayer(actor, benchmark.robot), rollouts)
         return sum(rollout.success for rollout in rollouts) / len(rollouts)
 
     return success

@@ -59,29 +59,30 @@ class Coverage:
         """Whether tasks of this pattern leave nothing to recombine, as when only one slot varies."""
         return (operations(task), _ties(task)) in self._complete
 
-    def _counterfactuals(self, instruction: Instruction, step: int, entity: str) -> list[str]:
+    def _counterfactuals(self, instruction: Instruction, step: int, entity: str, any_past: bool = False) -> list[str]:
         """`alternatives`, in the instruction's own words. An entity that the text does not spell out cannot change."""
         task = instruction.skills
         return [
             instruction.reworded(new)
-            for new in self.alternatives(task, step, entity)
+            for new in self.alternatives(task, step, entity, any_past)
             if all(a == b or instruction.mentions.get(a.entity) for a, b in zip(task, new, strict=True))
         ]
 
-    def alternatives(self, task: Task, step: int, entity: str) -> list[Task]:
+    def alternatives(self, task: Task, step: int, entity: str, any_past: bool = False) -> list[Task]:
         """Tasks that keep the steps before `step`, name `entity` there, and may name anything after it.
 
         With the task's own entity these are skill-preserving, otherwise skill-changing. As in the paper they are
         undemonstrated. Where none exists the paper has no counterfactual, and we swap among demonstrated tasks.
+        With `any_past` the steps before may name anything too, as what is done has no bearing on what to do now.
         """
         ties, complete = _ties(task), self.is_complete(task)
         changing = entity != task[step].entity
         if (ties[step] < step or entity not in self.choices(task, step)) if changing else complete:
             return []
         slots = {
-            first: [entity] if first == step else [task[first].entity] if first < step else self.choices(task, first)
+            first: self.choices(task, first) if any_past or first > step else [task[first].entity]
             for first in dict.fromkeys(ties)
-        }
+        } | {ties[step]: [entity]}
         fillings: Iterable[Sequence[str]] = product(*slots.values())
         if math.prod(map(len, slots.values())) > _MAX_FUTURES:
             rng = random.Random(repr((task, step, entity)))

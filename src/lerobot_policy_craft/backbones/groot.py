@@ -1,7 +1,8 @@
 """GR00T N1.7, over LeRobot's modules."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -27,7 +28,16 @@ from lerobot_policy_craft.backbones.seam import Field, Observation, Representati
 from lerobot_policy_craft.backbones.weights import load_strictly
 
 _EMBEDDING = "backbone.model.model.language_model.embed_tokens.weight"
-_NEW_ROBOT = N1_7_EMBODIMENT_MAPPING["new_embodiment"]
+NEW_ROBOT = N1_7_EMBODIMENT_MAPPING["new_embodiment"]
+
+
+def stock_model(architecture: Mapping[str, Any], **changes: Any) -> GR00TN17:
+    settings = architecture["groot"] | {"use_flash_attention": False, "load_bf16": False} | changes
+    with TemporaryDirectory() as scratch, nullcontext() if architecture["random"] else no_init_weights():
+        if architecture["qwen"]:  # Otherwise LeRobot knows the VLM by name.
+            settings["model_name"] = f"{scratch}/Qwen/Qwen3-VL"
+            Qwen3VLConfig.from_dict(architecture["qwen"]).save_pretrained(settings["model_name"])
+        return GR00TN17(GR00TN17Config(**settings), load_backbone_weights=False).float()
 
 
 class Groot(Pretrained):
@@ -64,17 +74,14 @@ class Groot(Pretrained):
     def __init__(self, spec: Spec, tokenizer: Tokenizer) -> None:
         super().__init__(spec, tokenizer)
         architecture = spec.architecture
-        settings = architecture["groot"] | {"max_num_embodiments": 1, "use_flash_attention": False, "load_bf16": False}
-        with TemporaryDirectory() as scratch, nullcontext() if architecture["random"] else no_init_weights():
-            if architecture["qwen"]:  # Otherwise LeRobot knows the VLM by name.
-                settings["model_name"] = f"{scratch}/Qwen/Qwen3-VL"
-                Qwen3VLConfig.from_dict(architecture["qwen"]).save_pretrained(settings["model_name"])
-            self.model = GR00TN17(GR00TN17Config(**settings), load_backbone_weights=False).float()
-        self.vlm.lm_head = None
+        self.model = stock_model(architecture, max_num_embodiments=1)
+        self.vlm.lm_head, self._variants = None, _Variants()
         for parent in list(self.head.modules()):
             for name, child in parent.named_children():
                 if isinstance(child, CategorySpecificLinear):
                     setattr(parent, name, _OneRobot(child))
+                elif isinstance(child, nn.Dropout):
+                    setattr(parent, name, _SharedDropout(child.p, self._variants))
         self.integration_steps, self.action_width = self.head.num_inference_timesteps, self.head.action_dim
 
         # What comes before the instruction is the same for every sample.
@@ -97,7 +104,7 @@ class Groot(Pretrained):
             return {key: name for key, name in found.items() if not name.endswith("lm_head.weight")}
 
         load_strictly(
-            base, self.model.state_dict(), names, lambda name: _NEW_ROBOT if name[-2:] in (".W", ".b") else None
+            base, self.model.state_dict(), names, lambda name: NEW_ROBOT if name[-2:] in (".W", ".b") else None
         )
         self.add_queries()
 
@@ -129,8 +136,9 @@ class Groot(Pretrained):
             return images
         return pictures.resize((images * 255).round().byte(), [size, size], InterpolationMode.BICUBIC) / 255
 
-    def _patches(self, images: Tensor) -> Tensor:
-        """Crop the centre, and lay the pixels out as Qwen's image processor does."""
+    def patches(self, observation: Observation) -> tuple[Tensor, Tensor]:
+        """Crop the centre, and lay the pixels out as Qwen's image processor does, with each image's grid."""
+        images = torch.stack([self.resize(camera) for camera in observation.images], dim=1).flatten(0, 1)
         architecture, eye = self.spec.architecture, self.vision.config
         size, patch, merge = architecture["image_size"], eye.patch_size, eye.spatial_merge_size
         crop = round(size * architecture["crop"])
@@ -138,46 +146,60 @@ class Groot(Pretrained):
         images = self.resize(images[..., edge : edge + crop, edge : edge + crop]) * 2 - 1
         cells = images.reshape(len(images), 3, 1, -1, merge, patch, size // patch // merge, merge, patch)
         cells = cells.expand(-1, -1, eye.temporal_patch_size, *[-1] * 6).permute(0, 3, 6, 4, 7, 1, 2, 5, 8)
-        return cells.flatten(5).flatten(0, 4)
+        return cells.flatten(5).flatten(0, 4), self.grid.repeat(len(images), 1)
 
     def encode(
         self, observation: Observation, instructions: Sequence[Sequence[str]]
     ) -> tuple[Representation, Representation]:
-        spec, batch, slots = self.spec, len(instructions), max(map(len, instructions))
-        images = torch.stack([self.resize(camera) for camera in observation.images], dim=1).flatten(0, 1)
-        seen = self.vision(self._patches(images), grid_thw=self.grid.repeat(len(images), 1))
-        texts = [text for row in instructions for text in (*row, *[row[0]] * (slots - len(row)))]
-        ids, real = self.tokens([self.prompt(spec, text, None) for text in texts])
-
-        # The opening with its images, the state queries, then each instruction with its skill queries.
-        opening = self.embedding(self.opening).repeat(batch, 1, 1)
-        opening[:, self._image_places] = seen.pooler_output.view(batch, -1, opening.shape[-1]).to(opening.dtype)
+        spec, robot = self.spec, observation.state.clamp(-1, 1)
+        opening, deeper = self.opening_tokens(observation)
+        groups = defaultdict(list)  # Rows with equally many instructions go together, so that none is padded with more.
+        for row, texts in enumerate(instructions):
+            groups[len(texts)].append(row)
+        order = [row for rows in groups.values() for row in rows]
+        ids, real = self.tokens([self.prompt(spec, text, None) for row in order for text in instructions[row]])
         turns = torch.cat([self.embedding(ids), self.skill_queries.expand(len(ids), -1, -1)], dim=1)
-        x = torch.cat(
-            [opening, self.state_queries.expand(batch, -1, -1), turns.view(batch, -1, turns.shape[-1])], dim=1
-        )
-        shared = len(self.opening) + spec.state_queries
-        real = functional.pad(real, (0, spec.skill_queries), value=True)
-        positions, visible = self._layout(ids.shape[1], slots)
-        visible = visible & functional.pad(real.view(batch, -1), (shared, 0), value=True)[:, None, None]
+        real, shared = functional.pad(real, (0, spec.skill_queries), value=True), len(self.opening) + spec.state_queries
 
+        heads, tails, counts = [], [], [slots * len(rows) for slots, rows in groups.items()]
+        for (slots, rows), own, mask in zip(groups.items(), turns.split(counts), real.split(counts), strict=True):
+            # The opening with its images, the state queries, then each instruction with its skill queries.
+            queries = self.state_queries.expand(len(rows), -1, -1)
+            x = torch.cat([opening[rows], queries, own.reshape(len(rows), -1, own.shape[-1])], dim=1)
+            positions, visible = self.layout(ids.shape[1], slots)
+            visible = visible & functional.pad(mask.view(len(rows), -1), (shared, 0), value=True)[:, None, None]
+            x = self.read(x, [features[rows] for features in deeper], positions, visible)
+            heads.append(x[:, :shared])
+            tails.append(x[:, shared:].reshape(own.shape))
+
+        owners = torch.tensor([row for row in order for _ in instructions[row]], device=ids.device)
+        head, back = torch.cat(heads)[owners.new_tensor(order).argsort()], owners.argsort(stable=True)
+        state, tail = {"robot": pad_vector(robot, spec.architecture["max_state_dim"])}, torch.cat(tails)[back]
+        if spec.skill_queries:
+            return state | {"tokens": head[:, len(self.opening) :]}, {"tokens": tail[:, ids.shape[1] :]}
+        tokens = torch.cat([head[owners[back]], tail], dim=1)
+        return state, {"tokens": tokens, "real": functional.pad(real[back], (shared, 0), value=True)}
+
+    def opening_tokens(self, observation: Observation) -> tuple[Tensor, list[Tensor]]:
+        """All that comes before the instruction, and the image features that join it after each of the first layers."""
+        batch, width = len(observation.state), self.embedding.embedding_dim
+        pixels, grid = self.patches(observation)
+        seen = self.vision(pixels, grid_thw=grid)
+        opening = self.embedding(self.opening).repeat(batch, 1, 1)
+        opening[:, self._image_places] = seen.pooler_output.view(batch, -1, width).to(opening.dtype)
+        return opening, [features.view(batch, -1, width) for features in seen.deepstack_features]
+
+    def read(self, x: Tensor, deeper: Sequence[Tensor], positions: Tensor, visible: Tensor) -> Tensor:
         language = self.vlm.model.language_model
         rope = language.rotary_emb(x, positions[:, None])
         for number, layer in enumerate(language.layers):
             x = self.checkpointed(layer, x, rope, visible)
-            if number < len(seen.deepstack_features):
+            if number < len(deeper):
                 x = x.clone()
-                x[:, self._image_places] += seen.deepstack_features[number].view(batch, -1, x.shape[-1])
+                x[:, self._image_places] += deeper[number]
+        return x
 
-        used = [row * slots + slot for row, texts in enumerate(instructions) for slot in range(len(texts))]
-        turns = x[:, shared:].reshape(turns.shape)[used]
-        state = {"robot": pad_vector(observation.state.clamp(-1, 1), spec.architecture["max_state_dim"])}
-        if spec.skill_queries:
-            return state | {"tokens": x[:, len(self.opening) : shared]}, {"tokens": turns[:, ids.shape[1] :]}
-        tokens = torch.cat([x[[number // slots for number in used], :shared], turns], dim=1)
-        return state, {"tokens": tokens, "real": functional.pad(real[used], (shared, 0), value=True)}
-
-    def _layout(self, words: int, slots: int) -> tuple[Tensor, Tensor]:
+    def layout(self, words: int, slots: int) -> tuple[Tensor, Tensor]:
         """Positions (3, token), and which token may attend to which. Queries sit at fixed positions."""
         spec, opening = self.spec, len(self.opening)
         queries = spec.architecture["text_limit"]
@@ -200,23 +222,10 @@ class Groot(Pretrained):
         return {name: value for name, value in representation.items() if name != "tokens"} | {"mixed": x}
 
     def velocities(self, noisy: Tensor, time: Tensor, state: Representation, skill: Representation) -> Tensor:
-        count = len(noisy)
-        variants = len(next(iter(skill.values()))) // count
-        if variants == 1 or not (self.training and self.spec.architecture["dropout"]):
-            return self._denoise(noisy, time, state, skill, variants)
-        # Rows of one batch never share a dropout mask, so each variant runs alone from the same random state.
-        results = []
-        for variant in range(variants):
-            rows = {name: value[variant * count : (variant + 1) * count] for name, value in skill.items()}
-            devices = [] if noisy.device.type == "cpu" else [noisy.device]
-            with torch.random.fork_rng(devices, enabled=variant < variants - 1, device_type=noisy.device.type):
-                results.append(self._denoise(noisy, time, state, rows, 1))
-        return torch.cat(results)
-
-    def _denoise(
-        self, noisy: Tensor, time: Tensor, state: Representation, skill: Representation, variants: int
-    ) -> Tensor:
-        head, state, skill = self.head, self.ready(state), self.ready(skill)
+        head, state = self.head, self.ready(state)
+        variants = len(next(iter(skill.values()))) // len(noisy)
+        with self._variants.of(variants):
+            skill = self.ready(skill)
         bucket = (time * head.num_timestep_buckets).long()
         robot = head.state_encoder(state["robot"][:, None], None)
         if self.training:
@@ -230,13 +239,14 @@ class Groot(Pretrained):
             is_image = torch.arange(tokens.shape[1], device=tokens.device) < self.spec.state_queries
         else:
             is_image = functional.pad(self.is_image, (0, tokens.shape[1] - len(self.is_image)))
-        hidden = head.model(
-            torch.cat([robot, actions], dim=1).repeat(variants, 1, 1),
-            tokens,
-            bucket.repeat(variants),
-            image_mask=is_image,
-            backbone_attention_mask=skill.get("real", is_image.new_ones(tokens.shape[:2])),
-        )
+        with self._variants.of(variants):
+            hidden = head.model(
+                torch.cat([robot, actions], dim=1).repeat(variants, 1, 1),
+                tokens,
+                bucket.repeat(variants),
+                image_mask=is_image,
+                backbone_attention_mask=skill.get("real", is_image.new_ones(tokens.shape[:2])),
+            )
         return head.action_decoder(hidden[:, 1:], None).unflatten(0, (variants, -1))
 
     def integrate(self, field: Field, noise: Tensor, **guidance: Any) -> Tensor:
@@ -253,3 +263,31 @@ class _OneRobot(nn.Module):
 
     def forward(self, x: Tensor, _: None) -> Tensor:
         return functional.linear(x, self.W.T, self.b)
+
+
+class _Variants:
+    """How many copies of a batch, one after another, the head is running."""
+
+    count = 1
+
+    @contextmanager
+    def of(self, count: int) -> Iterator[None]:
+        self.count = count
+        try:
+            yield
+        finally:
+            self.count = 1
+
+
+class _SharedDropout(nn.Dropout):
+    """Drops the same elements in every variant of a sample."""
+
+    def __init__(self, p: float, variants: _Variants) -> None:
+        super().__init__(p)
+        self.variants = variants
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self.p):
+            return x
+        copies = x.unflatten(0, (self.variants.count, -1))
+        return (copies * super().forward(torch.ones_like(copies[0]))).flatten(0, 1)

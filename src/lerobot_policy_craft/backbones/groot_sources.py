@@ -75,7 +75,6 @@ def _architecture(
     groot: dict[str, Any], qwen: dict[str, Any] | None, before: str, after: str, random: bool
 ) -> dict[str, Any]:
     settings = GR00T_N1_7_DEFAULTS | groot
-    blocks = (settings["diffusion_model_cfg"], settings["vl_self_attention_cfg"] or {})
     return {
         "groot": groot,
         "qwen": qwen,
@@ -84,7 +83,6 @@ def _architecture(
         "image_size": N1_7_DEFAULT_IMAGE_TARGET_SIZE[0],
         "image_step": 32,
         "crop": N1_7_DEFAULT_IMAGE_CROP_SIZE[0] / N1_7_DEFAULT_IMAGE_TARGET_SIZE[0],
-        "dropout": any(block.get("dropout") for block in blocks),
         "text_limit": 200,
         "max_state_dim": settings["max_state_dim"],
         "max_action_dim": settings["max_action_dim"],

@@ -51,7 +51,7 @@ class _Pi(KeyValueBackbone):
         settings = {
             name: config.get(name, getattr(cls.upstream[0], name)) for name in (*_SETTINGS, "tokenizer_max_length")
         }
-        return {"text_limit": settings.pop("tokenizer_max_length"), "random": random} | settings
+        return {"text_limit": settings.pop("tokenizer_max_length"), "random": random, "shared_prefix": False} | settings
 
     @classmethod
     def random_source(cls, texts: Sequence[str], tiny: bool) -> Source:
@@ -81,6 +81,9 @@ class _Pi(KeyValueBackbone):
         full_width = expert.hidden_size
         if spec.architecture.get("tiny"):
             _shrink(vlm, expert, tokenizer.get_vocab_size())
+        for name, part in (("text", vlm.text_config), ("vision", vlm.vision_config), ("expert", expert)):
+            part.update(spec.architecture.get(name, {}))
+        expert.adarms_cond_dim = expert.adarms_cond_dim and expert.hidden_size
         expert.vocab_size = max(expert.pad_token_id, expert.bos_token_id, expert.eos_token_id) + 1  # It reads no text.
         with nullcontext() if spec.architecture["random"] else no_init_weights():
             pair.paligemma, pair.gemma_expert = type(pair.paligemma)(vlm), type(pair.gemma_expert)(expert)
@@ -194,6 +197,6 @@ def _shrink(vlm: Any, expert: Any, vocabulary: int) -> None:
     shared = {"hidden_size": width, "intermediate_size": 2 * width, "initializer_range": width**-0.5}
     decoder = shared | {"num_hidden_layers": 3, "num_attention_heads": 4, "head_dim": 16, "vocab_size": vocabulary}
     vlm.text_config.update(decoder)
-    expert.update(decoder | {"adarms_cond_dim": expert.adarms_cond_dim and width})
+    expert.update(decoder)
     vision = {"num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 16, "projection_dim": width}
     vlm.vision_config.update(shared | vision)

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
+import torch
 from lerobot.configs import NormalizationMode
 from lerobot.policies.common.flow_matching import FlowConvention, euler_integrate
 from tokenizers import Tokenizer
@@ -93,7 +94,7 @@ class Backbone(nn.Module, ABC):
     def __init__(self, spec: Spec, tokenizer: Tokenizer) -> None:
         super().__init__()
         self.spec, self.tokenizer = spec, tokenizer
-        self.checkpointing = False
+        self.checkpointing = self.compiling = False
 
     @classmethod
     @abstractmethod
@@ -164,11 +165,12 @@ class Backbone(nn.Module, ABC):
         return checkpoint(run, use_reentrant=False) if self.checkpointing and self.training else run()
 
     def field(self, observation: Observation, instructions: Sequence[str]) -> Field:
-        return self.field_of(*self.encode(observation, [[text] for text in instructions]))
+        field = self.field_of(*self.encode(observation, [[text] for text in instructions]))
+        return torch.compile(field, mode="reduce-overhead") if self.compiling else field
 
     def field_of(self, state: Representation, skill: Representation) -> Field:
         state, skill = self.ready(state), self.ready(skill)
-        return lambda noisy, time: self.predict(noisy, time, state, skill)[0]
+        return lambda noisy, time: self.velocities(noisy, time, state, skill)[0].float()
 
     def integrate(self, field: Field, noise: Tensor, **guidance: Any) -> Tensor:
         """A normalised (batch, chunk, action_dim) chunk. `guidance` is LeRobot's real-time chunking arguments."""

@@ -181,6 +181,7 @@ def _architecture(config: dict[str, Any], vlm: dict[str, Any], random: bool) -> 
         else vlm["text_config"]["num_hidden_layers"],
         "vlm": vlm,
         "random": random,
+        "shared_prefix": False,
     }
 
 

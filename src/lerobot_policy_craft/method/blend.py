@@ -1,4 +1,4 @@
-"""Blended scenes: what `craft-plus` adds to the paper."""
+"""Blended scenes: two moments in one picture, of which only the words say which to act on."""
 
 import torch
 from torch import Tensor

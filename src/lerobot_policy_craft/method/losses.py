@@ -1,4 +1,4 @@
-"""The objective: equations 3 to 8 of the paper, the gradient routing of its table B.2, and the blended-scene term."""
+"""The objective: equations 3 to 8 of the paper, the gradient routing of its table B.2, and what `craft-plus` adds."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,6 +15,16 @@ NO_SAMPLE = -1
 
 type Transfer = tuple[int, int, int]
 """A counterfactual's row, its number among that row's instructions, and the row of its reference."""
+
+
+@dataclass(frozen=True)
+class Bridges:
+    """What demonstrated rows should do under other instructions than their own."""
+
+    sources: Sequence[tuple[int, int]]
+    """A row, and the instruction's number among that row's."""
+    actions: Tensor
+    within: Tensor
 
 
 @dataclass(frozen=True)
@@ -37,30 +47,38 @@ class Batch:
     changing: Sequence[Transfer] = ()
     preserving: Sequence[Transfer] = ()
     blends: int = 0
+    bridges: Bridges | None = None
 
 
 def losses(backbone: Backbone, batch: Batch, temperature: float = 0.1) -> dict[str, Tensor]:
-    """Each unweighted term that the batch feeds: `flow`, and any of `skill`, `change`, `preserve` and `blend`."""
-    dims = batch.actions.shape[-1]
-    padded = functional.pad(batch.actions, (0, backbone.action_width - dims))
-    if backbone.zeroes_past_the_end:
-        padded = padded * batch.valid[..., None]
-    noisy, target, time = make_flow_matching_inputs(padded, batch.noise, batch.time, convention=backbone.flow)
+    """Each unweighted term that the batch feeds. Only `flow` is always there."""
+    dims, count = batch.actions.shape[-1], len(batch.actions)
     state, skill = backbone.encode(batch.observation, batch.instructions)
     stopped = detached(state)
 
     def index(values: Sequence) -> Tensor:
-        return torch.tensor(values, device=noisy.device)
+        return torch.tensor(values, device=batch.noise.device)
 
     def squared_error(predicted: Tensor, wanted: Tensor) -> Tensor:
         return (predicted - wanted)[..., :dims].square().mean(dim=-1)
 
-    own = index([0, *accumulate(map(len, batch.instructions))][:-1])
-    error = squared_error(backbone.predict(noisy, time, state, take(skill, own))[0], target)
-    shown = len(error) - batch.blends
+    own = told = index([0, *accumulate(map(len, batch.instructions))][:-1])
+    actions = batch.actions * batch.valid[..., None] if backbone.zeroes_past_the_end else batch.actions
+    noise, time = batch.noise, batch.time
+    if batch.bridges:  # They follow the batch's own rows through the expert, in the same pass.
+        sources, numbers = index(batch.bridges.sources).T
+        rows, told = torch.cat([index(range(count)), sources]), torch.cat([own, own[sources] + numbers])
+        state, actions = take(state, rows), torch.cat([actions, batch.bridges.actions])
+        noise, time = noise[rows], time[rows]
+    padded = functional.pad(actions, (0, backbone.action_width - dims))
+    noisy, target, time = make_flow_matching_inputs(padded, noise, time, convention=backbone.flow)
+    error = squared_error(backbone.predict(noisy, time, state, take(skill, told))[0], target)
+    shown = count - batch.blends
     terms = {"flow": _mean(error[:shown], batch.valid[:shown])}
     if batch.blends:
-        terms["blend"] = _mean(error[shown:], batch.within[shown:])
+        terms["blend"] = _mean(error[shown:count], batch.within[shown:])
+    if batch.bridges:
+        terms["bridge"] = _mean(error[count:], batch.bridges.within)
 
     if batch.comparisons:
         table = index(batch.comparisons).T

@@ -1,11 +1,11 @@
-"""The paper's method, and blended scenes."""
+"""The paper's method, with bridges and blended scenes."""
 
 from lerobot_policy_craft.method.interface import Method
 
 
 class CraftPlus(Method):
     name = "craft-plus"
-    terms = ("skill", "change", "preserve", "blend")
+    terms = ("skill", "change", "preserve", "blend", "bridge")
 
 
 METHOD = CraftPlus()

@@ -41,7 +41,7 @@ class SkillComposition(Method):
         spans, tasks = defaultdict(list), {}
         for stretch in (s for episode in corpus.stretches.values() for s in episode if s.step is not None):
             tasks[tidy(stretch.instruction.text)] = list(map(list, stretch.instruction.skills))
-            if stretch.frames.stop < stretch.episode_end:
+            if stretch.frames.stop < stretch.episode.stop:
                 spans[stretch.skill.operation].append((stretch.frames.start, stretch.frames.stop))
         if not (spans and grippers):
             raise CraftError(

@@ -22,10 +22,8 @@ from lerobot_policy_craft.evaluation.players import LocalPlayer
 from lerobot_policy_craft.evaluation.rollouts import roll_out, schedule
 from lerobot_policy_craft.guidance import guided
 from lerobot_policy_craft.studies.setup import Setup
-from lerobot_policy_craft.train import train
+from lerobot_policy_craft.train import VALIDATION_SCENES, train
 from lerobot_policy_craft.training.corpus import Corpus
-
-_VALIDATION_SCENES = 5
 
 
 @dataclass(frozen=True)
@@ -86,10 +84,9 @@ class Folder:
     def evaluate(self, policy: Candidate, split: str, seed: int) -> None:
         setup, benchmark, kept = self.setup, get_benchmark(policy.arm.benchmark), self.run(policy.arm)
         kept = kept_policy(kept, policy.step)
-        player = LocalPlayer(
-            guided(kept, self.run(policy.guide), policy.strength) if policy.guide else Actor.load(kept)
-        )
-        trials = setup.trials if split == "test" else min(setup.trials, _VALIDATION_SCENES)
+        actor = guided(kept, self.run(policy.guide), policy.strength) if policy.guide else Actor.load(kept)
+        player = LocalPlayer(actor, benchmark.robot)
+        trials = setup.trials if split == "test" else min(setup.trials, VALIDATION_SCENES)
         rollouts, file = (
             schedule(benchmark, split, trials, [seed], setup.max_steps),
             self.evaluation(policy, split, seed),

@@ -123,7 +123,7 @@ def _measure(lab: Lab, suite: Suite, name: str, policy: str, filmed: Sequence[Co
     with ExitStack() as stack, progress(f"Rolling out {name}", len(files), len(files) - len(missing)) as update:
         player = None
         for done, (task, seed) in enumerate(missing, start=len(files) - len(missing) + 1):
-            player = player or stack.enter_context(open_player(policy, _EXECUTED_STEPS))
+            player = player or stack.enter_context(open_player(policy, suite.robot, _EXECUTED_STEPS))
             kind, steps = Rollout if task else _Untold, setup.max_steps or suite.max_steps
             rollouts = [kind(suite, task or tasks[0], "test", seed, scene, steps) for scene in range(setup.trials)]
             roll_out(player, rollouts)

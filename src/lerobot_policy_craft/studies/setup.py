@@ -6,7 +6,8 @@ from typing import Any
 from pydantic import NonNegativeInt, PositiveInt
 
 from lerobot_craft.errors import CraftError
-from lerobot_craft.files import Document
+from lerobot_craft.files import Training
+from lerobot_craft.runs import defaults_of
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.training.recipe import Recipe, make_recipe
 
@@ -17,7 +18,7 @@ _SMOKE = {"scenes": 4, "trials": 1, "seeds": [0, 1], "max_steps": 20, "image_siz
 _SMOKE_SETTINGS = {"steps": 4, "checkpoints": 2, "held_out": 0.5}
 
 
-class Setup(Document):
+class Setup(Training):
     """The defaults are the paper's."""
 
     backbone: str
@@ -77,7 +78,8 @@ class Setup(Document):
         if self.large and benchmark == "pick-place-press":  # B.4
             papers = {"skill_queries": 32, "state_queries": 32}
             papers |= {} if self.preset else {"batch_size": 18, "samples_per_skill": 3}
-        return {"adapt": "full", "seed": self.seed} | papers | self.settings | dict(own)
+        begun = defaults_of(self.version, self.backbone, self.tiny)
+        return begun | {"adapt": "full", "seed": self.seed} | papers | self.settings | dict(own)
 
     def recipe(self, benchmark: str, own: Mapping[str, Any]) -> Recipe:
         return make_recipe(self.backbone, self.tiny, self.preset, self.overrides(benchmark, own))
@@ -87,7 +89,7 @@ class Setup(Document):
         training = (
             f"{self.backbone}{' (tiny)' * self.tiny} from {start}, trained for {self.recipe('', {}).steps} steps with "
             f"seed {self.seed} on scripted demonstrations in {self.scenes} scenes, at {self.image_size} pixels. "
-            "Checkpoints are chosen on validation scenes. "
+            f"Checkpoints are chosen on {'held-out episodes' if self.max_steps else 'validation scenes'}. "
         )
         measuring = (
             "Unless said otherwise, figures are per cent: the mean and standard deviation over the evaluation seeds "

@@ -53,7 +53,8 @@ def _file(folder: Folder, arm: Arm, seed: int) -> Path:
 
 def _switch(folder: Folder, arm: Arm, seed: int) -> None:
     benchmark, setup, file = get_benchmark(arm.benchmark), folder.setup, _file(folder, arm, seed)
-    player, result = LocalPlayer(Actor.load(folder.run(arm))), _Result(lifted={}, finished={}, videos={})
+    player = LocalPlayer(Actor.load(folder.run(arm)), benchmark.robot)
+    result = _Result(lifted={}, finished={}, videos={})
     for number, (case, (slot, after_lifting)) in enumerate(CASES.items()):
         rollouts = [
             Switched(

@@ -20,7 +20,7 @@ from lerobot_craft.skills.corrections import Corrections
 from lerobot_craft.skills.coverage import Coverage
 from lerobot_craft.skills.instruction import Instruction
 from lerobot_craft.skills.labels import EpisodeLabels, Labels
-from lerobot_policy_craft.training.sampler import Stretch
+from lerobot_policy_craft.training.stretch import Stretch
 
 _MOST_HELD_OUT = 25  # For each instruction.
 
@@ -114,13 +114,13 @@ class Corpus:
 def _stretches(
     recording: Recording, start: int, labels: EpisodeLabels | None, catalogue: Catalogue
 ) -> Iterator[Stretch]:
-    end = start + recording.episode.length
+    episode = range(start, start + recording.episode.length)
     if labels and labels.segments and not labels.needs_review:
         instruction = catalogue.resolve(recording.instruction, labels.task)
         for step, segment in enumerate(labels.segments):
-            yield Stretch(range(start + segment.start, start + segment.end), end, instruction, step)
+            yield Stretch(range(start + segment.start, start + segment.end), episode, instruction, step)
         return
     for text, frames in groupby(recording.tasks):
-        stretch = Stretch(range(start, start + len(list(frames))), end, catalogue.resolve(text))
+        stretch = Stretch(range(start, start + len(list(frames))), episode, catalogue.resolve(text))
         start = stretch.frames.stop
         yield stretch

@@ -25,7 +25,12 @@ class Frames:
     """The frames of `episodes`, numbered through them in order, shrunk by `resize` where that saves space."""
 
     def __init__(
-        self, dataset: Dataset, episodes: Sequence[Episode], cameras: Sequence[str], resize: Callable[[Tensor], Tensor]
+        self,
+        dataset: Dataset,
+        episodes: Sequence[Episode],
+        cameras: Sequence[str],
+        resize: Callable[[Tensor], Tensor],
+        cache: Path | None = None,
     ) -> None:
         self._dataset, self._episodes, self._cameras, self._resize = dataset, episodes, cameras, resize
         self._starts = np.cumsum([0, *(episode.length for episode in episodes)])
@@ -35,7 +40,7 @@ class Frames:
             resized = resize(torch.zeros(1, 3, *first.shape[:2]))[0].permute(1, 2, 0)
             self._shapes[camera] = tuple(resized.shape) if resized.numel() < first.size else first.shape
             self._shrinks |= resized.numel() < first.size
-        self._cached = self._open_cache()
+        self._cached = self._open_cache(cache or cache_folder("frames"))
 
     @property
     def cached(self) -> bool:
@@ -60,8 +65,7 @@ class Frames:
                 image = self._resize(torch.from_numpy(frame / np.float32(255)).permute(2, 0, 1)[None])
                 yield (image[0] * 255).round().byte().permute(1, 2, 0).numpy()
 
-    def _open_cache(self) -> list[np.ndarray]:
-        root = cache_folder("frames")
+    def _open_cache(self, root: Path) -> list[np.ndarray]:
         root.mkdir(parents=True, exist_ok=True)
         folder = root / self._key()
         needed = int(self._starts[-1]) * sum(int(np.prod(shape)) for shape in self._shapes.values())

@@ -14,16 +14,17 @@ from torch import Tensor
 
 from lerobot_craft.progress import progress, say
 from lerobot_craft.runs import History
+from lerobot_policy_craft import hardware
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.method.losses import Batch
 from lerobot_policy_craft.modeling_craft import CraftPolicy
-from lerobot_policy_craft.training import hardware
 from lerobot_policy_craft.training.batches import Batches
 from lerobot_policy_craft.training.checkpoints import Checkpoints
 from lerobot_policy_craft.training.frames import Frames
 from lerobot_policy_craft.training.optimiser import Optimiser
 from lerobot_policy_craft.training.plan import Plan
-from lerobot_policy_craft.training.sampler import Draw
+from lerobot_policy_craft.training.scenes import Scenes
+from lerobot_policy_craft.training.stretch import Draw
 from lerobot_policy_craft.training.trackers import tracking
 
 _LOG_ENTRIES = 200
@@ -61,7 +62,8 @@ class Trainer:
 
         episodes = [recording.episode for recording in corpus.recordings]
         self._frames = frames = Frames(corpus.dataset, episodes, list(plan.config.camera_slots), self.backbone.resize)
-        self.batches = Batches(frames, plan.state, plan.actions, self.backbone, device)
+        self.batches = Batches(frames, plan.state, plan.actions, self.backbone, device, plan.bridged)
+        self._scenes = Scenes(plan.sampler.executions, plan.raw_state, plan.steering, frames) if plan.steering else None
 
     def fit(self, validator: Validator | None, trackers: Sequence[str]) -> History:
         """Train to the end. With no `validator`, the last checkpoint is the best."""
@@ -103,7 +105,8 @@ class Trainer:
             batches = []
             for rng in (Random(f"{recipe.seed} {step} {number}") for number in numbers):
                 generator = torch.Generator().manual_seed(rng.getrandbits(63))
-                batches.append((self.batches.assemble(self.plan.sampler.draw(rng), generator), rng.getrandbits(63)))
+                draw = self.plan.sampler.draw(rng, self._scenes)
+                batches.append((self.batches.assemble(draw, generator), rng.getrandbits(63)))
             return step, batches
 
         if accelerator.device.type == "cpu" and self._frames.cached:

@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lerobot_craft.errors import CraftError
+from lerobot_policy_craft import hardware
 from lerobot_policy_craft.backbones.seam import Backbone
 from lerobot_policy_craft.method.interface import get_method
 from lerobot_policy_craft.method.losses import Batch
@@ -50,17 +50,9 @@ class Optimiser:
         self._averaged = self.parameters if recipe.ema else []
         self._average = [parameter.detach().to(home, copy=True) for parameter in self._averaged]
 
-    @contextmanager
-    def fast_arithmetic(self) -> Iterator[None]:
-        device = self.accelerator.device.type
+    def fast_arithmetic(self) -> AbstractContextManager:
         # The cache would hold a second copy of every weight, and checkpointing is asked for when memory is short.
-        cache = not self.recipe.gradient_checkpointing
-        with torch.autocast(device, torch.bfloat16, self._bf16, cache_enabled=cache), self._attention():
-            yield
-
-    def _attention(self) -> AbstractContextManager:
-        """On a processor, the fused kernel's backward pass takes several times as long as plain matrix products."""
-        return sdpa_kernel(SDPBackend.MATH) if self.accelerator.device.type == "cpu" else nullcontext()
+        return hardware.arithmetic(self.accelerator.device, self._bf16, cache=not self.recipe.gradient_checkpointing)
 
     def update(self, step: int, batches: Sequence[tuple[Batch, int]]) -> dict[str, Tensor]:
         """Learn from this process's batches, each with a seed for its dropout. Returns their mean of each term."""
@@ -70,7 +62,7 @@ class Optimiser:
             with nullcontext() if number == len(batches) else self.accelerator.no_sync(self._objective):
                 with self.fast_arithmetic():
                     terms = self._objective(batch)
-                with self._attention():  # Checkpointed layers run again in here.
+                with hardware.attention(self.accelerator.device):  # Checkpointed layers run again in here.
                     self.accelerator.backward(sum(weights[name] * term for name, term in terms.items()) / len(batches))
             for name, term in terms.items():
                 values[name].append(term.detach())

@@ -1,11 +1,14 @@
 """Everything that can be decided and checked about a run before any weights load."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from lerobot.configs import FeatureType, NormalizationMode, PolicyFeature
 from lerobot.processor import NormalizerProcessorStep, PolicyProcessorPipeline, TransitionKey, create_transition
@@ -18,7 +21,9 @@ from lerobot_craft.skills.instruction import Instruction
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
+from lerobot_policy_craft.method.bridge import Bridge, bridge, cruising
 from lerobot_policy_craft.method.interface import get_method
+from lerobot_policy_craft.method.steering import Steering
 from lerobot_policy_craft.processor_craft import make_craft_pre_post_processors
 from lerobot_policy_craft.training.cameras import match_cameras
 from lerobot_policy_craft.training.corpus import Corpus
@@ -40,9 +45,21 @@ class Plan:
     state: Tensor
     """(frame, state), normalised like `actions`."""
     actions: Tensor
+    steering: Steering | None
+    """For a method that leaves the demonstrated paths, if the recordings show how the actions move the state."""
+
+    @cached_property
+    def raw_state(self) -> np.ndarray:
+        return self.corpus.columns()[STATE]
+
+    def bridged(self, bridges: Sequence[Bridge]) -> tuple[Tensor, Tensor]:
+        assert self.steering
+        actions, within = map(torch.from_numpy, bridge(self.steering, self.raw_state, bridges, self.recipe.chunk_size))
+        return _normaliser(self.processors[0])(create_transition(action=actions))[TransitionKey.ACTION], within
 
     def describe(self) -> dict[str, Any]:
         corpus, recipe, fed = self.corpus, self.recipe, self.sampler.feeds()
+        fed -= set() if self.steering else {"bridge"}
         cameras = [*corpus.dataset.cameras, *corpus.dataset.depth_cameras]
         return {
             "backbone": self.config.backbone,
@@ -117,13 +134,28 @@ def make_plan(
     adapter.check(config.spec, source.tokenizer, _longest_texts(corpus, instructions, source))
 
     processors = make_craft_pre_post_processors(config, corpus.statistics())
-    # The step that the deployed policy uses, so that the two cannot disagree.
-    normalise = next(step for step in processors[0].steps if isinstance(step, NormalizerProcessorStep))
     columns = {key: torch.from_numpy(values) for key, values in corpus.columns().items()}
-    normal = normalise(create_transition(observation={STATE: columns[STATE]}, action=columns[ACTION]))
+    normal = _normaliser(processors[0])(create_transition(observation={STATE: columns[STATE]}, action=columns[ACTION]))
     state, actions = normal[TransitionKey.OBSERVATION][STATE], normal[TransitionKey.ACTION]
     config.calibration = method.calibrate(corpus, state)
-    return Plan(corpus, recipe, source, config, sampler, held_out, processors, state, actions)
+    needed = "bridge" in recipe.weights or ("blend" in recipe.weights and recipe.match_scenes)
+    steering = _steering(corpus, sampler) if needed else None
+    return Plan(corpus, recipe, source, config, sampler, held_out, processors, state, actions, steering)
+
+
+def _normaliser(preprocessor: PolicyProcessorPipeline) -> NormalizerProcessorStep:
+    """The step that the deployed policy uses, so that the two cannot disagree."""
+    return next(step for step in preprocessor.steps if isinstance(step, NormalizerProcessorStep))
+
+
+def _steering(corpus: Corpus, sampler: Sampler) -> Steering | None:
+    executions: list[range] = []
+    under_way: dict[str, list[int]] = defaultdict(list)
+    for skill, stretches in sampler.executions.items():
+        executions += [stretch.frames for stretch in stretches]
+        under_way[skill.operation] += [cruising(stretch.frames) for stretch in stretches]
+    columns = corpus.columns()
+    return Steering.fit(columns[STATE], columns[ACTION], corpus.dataset.fps, executions, under_way)
 
 
 def _simulator(origin: Path) -> dict[str, Any]:

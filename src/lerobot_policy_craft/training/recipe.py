@@ -48,6 +48,11 @@ class Recipe(BaseModel):
     change_weight: Weight = 1.0
     preserve_weight: Weight = 1.0
     blend_weight: Weight = 0.5
+    bridge_weight: Weight = 0.5
+    match_scenes: bool = True
+    """Blend with a demonstration that ends where this scene's would, not with any."""
+    rewrite_past: bool = True
+    """Let the counterfactuals of a method that blends rename what is already done, too."""
     ramp: Share = 0.15
     temperature: PositiveFloat = 0.1
     negatives: PositiveInt = 3
@@ -57,9 +62,12 @@ class Recipe(BaseModel):
     chunk_size: PositiveInt = 20
     executed_steps: PositiveInt = 10
     image_size: PositiveInt | None = None
-    """This and the next two are the model's own unless given."""
+    """This and the next four are the model's own unless given."""
     text_limit: PositiveInt | None = None
     vlm_layers: int | None = Field(None, ge=2)
+
+    shared_prefix: bool | None = None
+    lookups: int | None = Field(None, ge=0)
 
     held_out: float = Field(0.05, ge=0, le=0.5)
     """The share of each instruction's episodes kept out of training."""
@@ -96,7 +104,9 @@ class Recipe(BaseModel):
 
     @property
     def sizes(self) -> dict[str, int]:
-        return self.model_dump(include={"image_size", "text_limit", "vlm_layers"}, exclude_none=True)
+        return self.model_dump(
+            include={"image_size", "text_limit", "vlm_layers", "lookups", "shared_prefix"}, exclude_none=True
+        )
 
     def weights_at(self, step: int) -> dict[str, float]:
         """Equation 7 at a step counted from 0."""

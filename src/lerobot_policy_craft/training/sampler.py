@@ -4,49 +4,17 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
 from itertools import accumulate, chain, zip_longest
 from random import Random
-from typing import NamedTuple
 
 from lerobot_craft.skills.coverage import Coverage
-from lerobot_craft.skills.instruction import Instruction, Skill
+from lerobot_craft.skills.instruction import Skill
+from lerobot_policy_craft.method.bridge import LATEST_START, Bridge, cruising
 from lerobot_policy_craft.method.interface import get_method
-from lerobot_policy_craft.method.losses import NO_SAMPLE, Transfer
+from lerobot_policy_craft.method.losses import NO_SAMPLE
 from lerobot_policy_craft.training.recipe import Recipe
-
-
-@dataclass(frozen=True, eq=False)
-class Stretch:
-    """Frames under one instruction, numbered through the whole dataset. With a `step`, one execution of a skill."""
-
-    frames: range
-    episode_end: int
-    instruction: Instruction
-    step: int | None = None
-
-    @property
-    def skill(self) -> Skill:
-        assert self.step is not None
-        return self.instruction.skills[self.step]
-
-
-class Row(NamedTuple):
-    frame: int
-    stretch: Stretch
-    instructions: list[str]
-
-
-@dataclass
-class Draw:
-    """A batch by number, before any pixels are read. Its fields are those of `method.losses.Batch`."""
-
-    rows: list[Row] = field(default_factory=list)
-    comparisons: list[list[int]] = field(default_factory=list)
-    changing: list[Transfer] = field(default_factory=list)
-    preserving: list[Transfer] = field(default_factory=list)
-    blended_with: list[int] = field(default_factory=list)
-    """For each of the last rows, the frame whose pixels are mixed into it."""
+from lerobot_policy_craft.training.scenes import Scenes
+from lerobot_policy_craft.training.stretch import Draw, Row, Stretch
 
 
 class Sampler:
@@ -55,6 +23,7 @@ class Sampler:
     def __init__(self, stretches: Sequence[Stretch], coverage: Coverage, recipe: Recipe) -> None:
         self.coverage, self.recipe, self.terms = coverage, recipe, set(recipe.weights)
         self._method = get_method(recipe.method)
+        self._any_past = recipe.rewrite_past and "blend" in self._method.terms
         balanced = bool(self._method.terms)
         self.executions: dict[Skill, list[Stretch]] = defaultdict(list)
         self._plain = []
@@ -69,7 +38,8 @@ class Sampler:
         for skill in self.executions:
             self._rivals[skill.operation].append(skill)
 
-    def draw(self, rng: Random) -> Draw:
+    def draw(self, rng: Random, scenes: Scenes | None = None) -> Draw:
+        """Without `scenes` there are no bridges, and a blend's reference is any demonstration of its skill."""
         size = self.recipe.batch_size
         plain = int(self._plain_share * size + rng.random())
         if self.executions and plain > (most := max(size - 2 * self.recipe.samples_per_skill, 0)):
@@ -93,7 +63,7 @@ class Sampler:
             rivals = [other for other in rows_of if other.operation == skill.operation and other != skill]
             if "skill" in self.terms:
                 self._compare(draw, row, rows_of[skill], [rows_of[other] for other in rivals], rng)
-            self._counterfactuals(draw, row, {other.entity: rows_of[other] for other in rivals}, rng)
+            self._counterfactuals(draw, row, {other.entity: rows_of[other] for other in rivals}, rng, scenes)
         return draw
 
     def row(self, stretch: Stretch, rng: Random) -> Row:
@@ -110,7 +80,7 @@ class Sampler:
                 if terms >= self.terms:
                     return self.terms
                 if any(self._options(stretch, entity) for entity in rivals):
-                    terms |= {"change", "blend"} if stretch.step else {"change"}
+                    terms |= {"change", "bridge", "blend"} if stretch.step else {"change", "bridge"}
                 if self._options(stretch, skill.entity):
                     terms.add("preserve")
         return terms & self.terms
@@ -136,21 +106,33 @@ class Sampler:
             negatives = [other for turn in zip_longest(*chosen) for other in turn if other is not None]
             draw.comparisons.append([row, rng.choice(positives), *(negatives + [NO_SAMPLE] * wanted)[:wanted]])
 
-    def _counterfactuals(self, draw: Draw, row: int, rivals: dict[str, range], rng: Random) -> None:
+    def _counterfactuals(
+        self, draw: Draw, row: int, rivals: dict[str, range], rng: Random, scenes: Scenes | None
+    ) -> None:
         frame, stretch, instructions = draw.rows[row]
         if "preserve" in self.terms and (texts := self._options(stretch, stretch.skill.entity)):
             draw.preserving.append((row, len(instructions), row))
             instructions.append(rng.choice(texts))
-        if self.terms.isdisjoint({"change", "blend"}) or not (entities := self._possible(stretch, rivals)):
+        if self.terms.isdisjoint({"change", "blend", "bridge"}) or not (entities := self._possible(stretch, rivals)):
             return
         entity = rng.choice(entities)
         text = rng.choice(self._options(stretch, entity))
+        skill, number = Skill(stretch.skill.operation, entity), len(instructions)
         if "change" in self.terms:
-            draw.changing.append((row, len(instructions), rng.choice(rivals[entity])))
+            draw.changing.append((row, number, rng.choice(rivals[entity])))
             instructions.append(text)
+        progress = (frame - stretch.frames.start + 0.5) / len(stretch.frames)
+        if "bridge" in self.terms and scenes and progress < LATEST_START:
+            other = scenes.counterpart(stretch, skill, rng)
+            if scenes.surely_apart(stretch, other):
+                ends = cruising(stretch.frames), cruising(other.frames)
+                draw.bridges.append(Bridge(row, number, skill.operation, frame, *ends))
+                instructions[number:] = [text]
         if "blend" in self.terms and stretch.step:
-            reference = rng.choice(self.executions[Skill(stretch.skill.operation, entity)])
-            progress = (frame - stretch.frames.start + 0.5) / len(stretch.frames)
+            if scenes and self.recipe.match_scenes:
+                reference = scenes.counterpart(stretch, skill, rng)
+            else:
+                reference = rng.choice(self.executions[skill])
             draw.rows.append(Row(reference.frames[int(progress * len(reference.frames))], reference, [text]))
             draw.blended_with.append(frame)
 
@@ -158,4 +140,4 @@ class Sampler:
         return [entity for entity in entities if self._options(stretch, entity)]
 
     def _options(self, stretch: Stretch, entity: str) -> list[str]:
-        return self.coverage.counterfactuals(stretch.instruction, stretch.step, entity)
+        return self.coverage.counterfactuals(stretch.instruction, stretch.step, entity, self._any_past)

@@ -2,9 +2,12 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
 def fastest_precision(device: torch.device) -> str:
@@ -13,6 +16,36 @@ def fastest_precision(device: torch.device) -> str:
         return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
     in_use = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return "bf16" if in_use and torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+@contextmanager
+def arithmetic(device: torch.device, bf16: bool, cache: bool = True) -> Iterator[None]:
+    with torch.autocast(device.type, torch.bfloat16, bf16, cache_enabled=cache), attention(device):
+        yield
+
+
+def inference(device: torch.device) -> AbstractContextManager:
+    """bf16 on a GPU that has it. A processor's results stay the same from one machine to the next."""
+    fast = device.type == "cuda" and fastest_precision(device) == "bf16"
+    return torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if fast else nullcontext()
+
+
+@contextmanager
+def attention(device: torch.device) -> Iterator[None]:
+    """On a processor, the fused kernel's backward pass takes several times as long as plain matrix products.
+
+    Those would be done in fp32 whatever their inputs, but for a switch that is named after CUDA and serves all devices.
+    """
+    if device.type != "cpu":
+        yield
+        return
+    before = torch.backends.cuda.fp16_bf16_reduction_math_sdp_allowed()
+    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)
+    try:
+        with sdpa_kernel(SDPBackend.MATH):
+            yield
+    finally:
+        torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(before)
 
 
 def describe(device: torch.device, processes: int) -> str:

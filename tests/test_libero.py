@@ -5,7 +5,7 @@ import importlib.util
 import numpy as np
 import pytest
 
-from lerobot_craft import reproduce
+from lerobot_craft import bench, reproduce
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("libero"), reason="the libero extra is not installed")
 STILL = np.array([0, 0, 0, 0, 0, 0, -1.0])
@@ -56,6 +56,11 @@ def test_a_policy_sees_what_lerobots_own_environment_shows(suite):
     assert seen["state"] == pytest.approx(expected["observation.state"], abs=1e-5)
     for camera in ("image", "image2"):
         assert np.abs(seen[camera] - expected[f"observation.images.{camera}"].astype(int)).mean() < 0.5
+
+
+def test_the_races_against_libero_run_and_agree_with_lerobot_eval():
+    rows = bench("sim/", sizes=["small"], repeats=1)  # It raises if the two rollouts differ.
+    assert [row["name"] for row in rows][::3] == ["sim/pick-place", "sim/libero-goal"]
 
 
 def test_the_study(trained, tmp_path):

@@ -10,6 +10,7 @@ from lerobot_craft.errors import CraftError
 
 _HOMES = {
     "audit": "lerobot_craft.auditing",
+    "bench": "lerobot_policy_craft.bench.bench",
     "collect": "lerobot_craft.collection",
     "demo": "lerobot_craft.showcase",
     "evaluate": "lerobot_policy_craft.evaluation.evaluate",

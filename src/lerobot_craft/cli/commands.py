@@ -29,7 +29,7 @@ DatasetArgument = Annotated[str, Argument(metavar="DATASET", help="A LeRobot dat
 RunArgument = Annotated[Path, Argument(metavar="RUN", help="A folder from `craft train`, or a LeRobot policy.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Skills = Annotated[Path | None, Option(help="Your corrections, aliases and exclusions (TOML).")]
-_BENCHMARKS = "pick-place, pick-place-press or pick-one."
+_BENCHMARKS = "pick-one, pick-place, or pick-place with -press, -moving, -shuffled or -joints."
 Benchmark = Annotated[str, Option(help=_BENCHMARKS)]
 Backbone = Annotated[str, Option(help="nano, pi0, pi05, groot or smolvla.")]
 Base = Annotated[str | None, Option(help="Pretrained weights: a Hub id or folder.")]
@@ -289,3 +289,14 @@ def gpu_check(
     """Run every GPU check and timing, at full size with random weights."""
     rows = _run(lambda: api.gpu_check(*[backbone] if backbone else [], tiny=tiny), as_json, show.gpu_checks)
     raise typer.Exit(int(any(row["failures"] for row in rows)))
+
+
+@app.command()
+def bench(
+    only: Annotated[str, Option(metavar="PREFIX", help="Such as train/, infer/pi05, data/ or sim/.")] = "",
+    size: Annotated[list[str] | None, Option(help="small or large. Default: both.")] = None,
+    repeats: int = 3,
+    as_json: Json = False,
+) -> None:
+    """Time training, inference, data and simulation beside their baselines."""
+    _run(lambda: api.bench(only, repeats=repeats, **{"sizes": size} if size else {}), as_json, show.bench)

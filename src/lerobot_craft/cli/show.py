@@ -143,3 +143,23 @@ def findings(found: Findings | None) -> None:
         ours = [not name.startswith("Paper") for name in section.header]
         _line(section.title)
         _table(list(compress(section.header, ours)), (list(compress(row, ours)) for row in section.rows))
+
+
+def bench(rows: Sequence[Mapping[str, Any]]) -> None:
+    def pair(row: Mapping[str, Any], key: str, unit: float) -> str:
+        values = [row[f"{side}_{key}"] for side in ("ours", "baseline")]
+        return "" if None in values else " / ".join(f"{value / unit:.3g}" for value in values)
+
+    def cells(row: Mapping[str, Any]) -> list[str]:
+        speedup = "{:.3g} ({:.3g} to {:.3g})".format(row["speedup"], *row["speedup_range"])
+        return [
+            row["name"],
+            row["size"],
+            speedup,
+            pair(row, "s", 1),
+            pair(row, "flops", 1e9),
+            pair(row, "peak_bytes", 1e6),
+        ]
+
+    _table(["Name", "Size", "Speed-up", "Seconds", "GFLOP", "Peak, MB"], map(cells, rows))
+    _line(f"Pairs are ours / the baseline, which --json describes. {rows[0]['hardware'] if rows else ''}")

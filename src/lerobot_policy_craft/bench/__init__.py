@@ -1,0 +1,1 @@
+"""`craft bench`: our code beside its baselines, timed in one run."""

@@ -1,0 +1,108 @@
+"""Races against LIBERO as LeRobot runs it. They need the `libero` extra."""
+
+from collections.abc import Mapping
+from itertools import cycle, islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from lerobot.configs import FeatureType, PolicyFeature
+from lerobot.envs.configs import LiberoEnvConfig
+from lerobot.envs.factory import make_env, make_env_pre_post_processors
+from lerobot.scripts.lerobot_eval import rollout
+from lerobot.sim.integrations import libero as stock
+
+from lerobot_craft.data.dataset import ACTION, STATE
+from lerobot_craft.errors import CraftError
+from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.sim.demonstrator import demonstrate
+from lerobot_craft.sim.libero import LiberoGoal
+from lerobot_craft.sim.render import CAMERAS, Detail, render
+from lerobot_policy_craft.actor import Actor
+from lerobot_policy_craft.backbones.nano import Nano
+from lerobot_policy_craft.bench.race import Race
+from lerobot_policy_craft.configuration_craft import CraftConfig
+from lerobot_policy_craft.evaluation.players import LocalPlayer
+from lerobot_policy_craft.evaluation.rollouts import Rollout, roll_out
+from lerobot_policy_craft.modeling_craft import CraftPolicy
+from lerobot_policy_craft.processor_craft import make_craft_pre_post_processors
+
+_PIXELS = {"small": 128, "large": 256}
+_TASK = ("bowl", "on the stove")
+_EXECUTED_STEPS = 10
+_STEPS = {"small": 20, "large": 60}
+
+
+def stepping(size: str, meshes: Detail, look_every: int) -> Race:
+    """Our arm replays a demonstration, contacts and all. Theirs does the same actions in its own kitchen."""
+    benchmark, pixels = get_benchmark("pick-place"), _PIXELS[size]
+    task, world = benchmark.demonstrated[0], benchmark.scene("test", 0, 0)
+    script = [action for action, _ in demonstrate(benchmark, world, task, np.random.default_rng(0))]
+    suite = stock._get_suite("libero_goal")
+    env = stock.LiberoEnv(suite, 0, "libero_goal", observation_width=pixels, observation_height=pixels)
+    env.reset(seed=0)
+    world, mine, others = benchmark.scene("test", 0, 0), cycle(script), cycle(script)
+
+    def ours() -> None:
+        for step, action in enumerate(islice(mine, _EXECUTED_STEPS)):
+            world.step(action)
+            benchmark.achieved(world)
+            for camera in CAMERAS if step % look_every == 0 else ():
+                render(world, camera, pixels, meshes)
+
+    def theirs() -> None:
+        for action in islice(others, _EXECUTED_STEPS):
+            env.step(action)
+
+    setting = f"{_EXECUTED_STEPS} steps, two {pixels}-pixel cameras; ours with {meshes} meshes, 1 in {look_every}"
+    return Race(ours, theirs, "stock LIBERO steps, in another scene", setting)
+
+
+def libero_goal(size: str, scratch: Path) -> Race:
+    """One episode from its reset on. The race is refused unless both sides take the same actions to the same end."""
+    actor, steps, suite = _steady_policy(256), _STEPS[size], LiberoGoal(scratch)
+    number = [task.language for task in stock._get_suite("libero_goal").tasks].index(suite.instruction(_TASK))
+    config = LiberoEnvConfig(task="libero_goal", task_ids=[number], observation_height=256, observation_width=256)
+    (env,) = make_env(config, n_envs=1)["libero_goal"].values()
+    processors = (*make_env_pre_post_processors(config, actor.policy.config), actor.preprocessor, actor.postprocessor)
+    ended: dict[str, list[tuple[np.ndarray, bool]]] = {"ours": [], "theirs": []}
+
+    def ours() -> None:
+        roll_out(LocalPlayer(actor), [trial := Rollout(suite, _TASK, "test", 0, len(ended["ours"]), steps)])
+        ended["ours"].append((np.array(trial.actions), trial.success))
+
+    def theirs() -> None:
+        trial = rollout(env, actor.policy, *processors, seeds=[len(ended["theirs"])], max_episode_steps=steps)
+        ended["theirs"].append((trial[ACTION][0].numpy(), bool(trial["success"].any())))
+        _require_same(ended)
+
+    return Race(ours, theirs, "lerobot-eval's rollout", f"a reset and {steps} steps, chunks of {_EXECUTED_STEPS}")
+
+
+def _require_same(ended: Mapping[str, list[tuple[np.ndarray, bool]]]) -> None:
+    for (mine, won), (others, also) in zip(ended["ours"], ended["theirs"], strict=False):
+        if won != also or mine.shape != others.shape or np.abs(mine - others).max() > 0.01:
+            raise CraftError("Our LIBERO rollout differs from LeRobot's, so their times cannot be compared. Report it.")
+
+
+def _steady_policy(pixels: int) -> Actor:
+    """A random nano with no sampling noise: its actions follow from what it sees."""
+    inputs = {
+        f"observation.images.{camera}": PolicyFeature(FeatureType.VISUAL, (3, pixels, pixels)) for camera in CAMERAS
+    }
+    source = Nano.source(None, False, ["put the {} {}".format(*_TASK)], {})
+    config = CraftConfig(
+        device="cpu",
+        architecture=source.architecture,
+        n_action_steps=_EXECUTED_STEPS,
+        input_features=inputs | {STATE: PolicyFeature(FeatureType.STATE, (8,))},
+        output_features={ACTION: PolicyFeature(FeatureType.ACTION, (7,))},
+        instructions=["put the {} {}".format(*_TASK)],
+    )
+    torch.manual_seed(0)
+    return Actor(_Steady(config, source).eval(), *make_craft_pre_post_processors(config, {}))
+
+
+class _Steady(CraftPolicy):
+    def noise(self, count: int, generator: torch.Generator | None = None) -> torch.Tensor:
+        return 0 * super().noise(count, generator)

@@ -12,6 +12,7 @@ from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.sim.benchmark import get_benchmark
 from lerobot_craft.skills.instruction import Skill
 from lerobot_craft.skills.parse import parse
+from lerobot_policy_craft.method.angles import seamless
 from lerobot_policy_craft.method.bridge import Bridge, bridge, cruising
 from lerobot_policy_craft.method.steering import Steering
 from lerobot_policy_craft.training.corpus import Corpus
@@ -50,10 +51,23 @@ def test_positions_lead_the_state_by_what_the_servo_needs():
     assert steering.actions(path, ["move"])[0, 0] == pytest.approx([88.4, -30.8], abs=0.01)
 
 
+@pytest.mark.parametrize("half", [np.pi, 180])
+def test_a_bridge_turns_the_short_way_and_keeps_its_grip(half):
+    """A hand that rolls about half a turn, and a gripper that would be as steerable as the arm."""
+    path = wander(np.random.default_rng(0)) * [0.1 * half, 1] + [half, 0]
+    recorded = np.column_stack([(path[:, 0] + half) % (2 * half) - half, path[:, 1]])
+    steering = Steering.fit(recorded[:-1], recorded[1:], 5, [range(1999)], {"move": range(1900)}, grippers=[1])
+    start, end = path[:, 0].argmin(), path[:, 0].argmax()
+    actions, within = bridge(steering, seamless(recorded), [Bridge(0, 1, "move", start, start, end)], steps=50)
+    roll, grip = actions[within].T
+    assert 0.89 * half < np.abs(roll).min() and np.abs(roll).max() < 1.001 * half
+    assert roll[[0, -1]] == pytest.approx([0.9 * half, -0.9 * half], rel=0.01)
+    assert grip == pytest.approx(path[start, 1], abs=0.01)
+
+
 def test_actions_that_explain_no_motion_give_no_steering_and_no_bridges(tmp_path):
     rng = np.random.default_rng(0)
     assert fit(rng.normal(size=(2000, 3)), wander(rng)) is None
-    assert fit(np.zeros((2000, 0)), wander(rng)) is None
     texts = [f"put the {colour} cube on the {colour} plate" for colour in ("red", "blue")] * 2
     data = write_dataset(tmp_path / "data", [(text, PICK_AND_PLACE) for text in texts])  # Its action is its state.
     assert train(data, tmp_path / "run", steps=2)["losses_without_data"] == ["bridge"]
@@ -62,7 +76,9 @@ def test_actions_that_explain_no_motion_give_no_steering_and_no_bridges(tmp_path
 def test_a_bridge_by_hand():
     """It rises 0.04 in two steps while it crosses 0.3 in three, and is then over."""
     limits = np.full(3, -9.0), np.full(3, 9.0)
-    steering = Steering(np.zeros((2, 3)), np.eye(2, 3) * 10, {"carry": np.eye(3)[2]}, np.array([10.0, 50.0]), limits)
+    steering = Steering(
+        np.zeros((2, 3)), np.eye(2, 3) * 10, {"carry": np.eye(3)[2]}, np.array([10.0, 50.0]), limits, 0, 0
+    )
     state = np.array([[0, 0], [0, 0.04], [0.3, 0.04]])
     actions, within = bridge(steering, state, [Bridge(0, 1, "carry", frame=0, own=1, other=2)], steps=4)
     assert actions[0] == pytest.approx(np.array([[1, 0.2, 1], [1, 0.2, 1], [1, 0, 1], [0, 0, 1]]), abs=1e-6)
@@ -109,7 +125,7 @@ def test_a_counterpart_ends_where_the_other_skill_would_in_this_scene(blind):
     texts = [parse(f"open the {colour} box") for colour in ("red", "blue")]
     stretches = [Stretch(range(2 * n, 2 * n + 2), range(2 * n, 2 * n + 2), texts[n % 2], 0) for n in range(200)]
     state = np.array([[[0], [places[n, n % 2]]] for n in range(200)], float).reshape(-1, 1)
-    steering, blue = Steering(None, None, {}, np.ones(1), None), Skill("open", "blue box")
+    steering, blue = Steering(None, None, {}, np.ones(1), None, None, None), Skill("open", "blue box")
     scenes = Scenes({stretches[0].skill: stretches[::2], blue: stretches[1::2]}, state, steering, Spots(places, blind))
     found = [scenes.counterpart(stretch, blue, Random(0)) for stretch in stretches[::2]]
     misses = np.abs([state[other.frames[-1], 0] for other in found] - places[::2, 1])

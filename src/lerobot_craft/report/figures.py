@@ -16,6 +16,7 @@ _TERMS = {
     "change": "Skill-changing",
     "preserve": "Skill-preserving",
     "blend": "Blended scenes",
+    "bridge": "Bridges",
 }
 # Entities are often named by colour, so these are labelled in place and none is a plain red, green, blue or yellow.
 _APART = ("#6f52a8", "#0f8b8d", "#8c6d46", "#c2559c", "#5a626c", "#e08a3c")

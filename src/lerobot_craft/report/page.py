@@ -11,7 +11,7 @@ from lerobot_craft.report.html import write_page
 from lerobot_craft.results import OUTCOMES, Evaluation, Rate
 from lerobot_craft.runs import EVALUATIONS, HISTORY_FILE, RUN_FILE, History, RunRecord
 
-_METHODS = {"ft": "Plain fine-tuning", "craft": "CRAFT, as in the paper", "craft-plus": "CRAFT with blended scenes"}
+_METHODS = {"ft": "Plain fine-tuning", "craft": "CRAFT, as in the paper", "craft-plus": "CRAFT with bridges and blends"}
 
 
 @dataclass(frozen=True)

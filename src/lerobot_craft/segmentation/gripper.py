@@ -84,14 +84,19 @@ def arm_dimensions(names: Sequence[str], dimensions: Sequence[int]) -> tuple[int
     return tuple(cartesian or [i for i in dimensions if not _NOT_A_POSITION.search(names[i])])
 
 
+def gripper_dimensions(names: Sequence[str], samples: Samples) -> list[int]:
+    named = [i for i, name in enumerate(names) if _GRIPPER.search(name) and not _NOT_A_POSITION.search(name)]
+    return named or _switches(samples)
+
+
 def find_grippers(names: Sequence[str], state_dim: int, samples: Samples) -> list[Gripper]:
     spans = np.quantile([np.ptp(values, axis=0) for values, _ in samples], 0.9, axis=0)
     joined = np.concatenate([values for values, _ in samples])
     state, action = range(state_dim), range(state_dim, len(names))
-    named = [i for i, name in enumerate(names) if _GRIPPER.search(name) and not _NOT_A_POSITION.search(name)]
-    candidates = [i for i in named or _switches(samples) if spans[i] > 0]
+    named = gripper_dimensions(names, samples)
+    candidates = [i for i in named if spans[i] > 0]
     found = [i for i in candidates if i in state] or candidates
-    positions = [i for i in state or action if i not in named and i not in candidates]
+    positions = [i for i in state or action if i not in named]
 
     grippers: list[Gripper] = []
     for i in found:

@@ -36,10 +36,10 @@ def bridge(
     """(bridge, step, action), and (bridge, step) that is True until it arrives.
 
     Two straight moves run at once. One leads to the row's own cruising pose, which lifts the hand clear as soon as its
-    demonstration did. The other leads from there to the other skill's, at top speed.
+    demonstration did. The other leads from there to the other skill's, at top speed, and leaves the gripper alone.
     """
     frame, own, other = np.array([(b.frame, b.own, b.other) for b in bridges]).T
-    moves = np.stack([state[own] - state[frame], state[other] - state[own]], axis=1)
+    moves = np.stack([state[own] - state[frame], (state[other] - state[own]) * (steering.pace > 0)], axis=1)
     durations = steering.frames_for(moves).clip(1)
     shares = (np.arange(steps + 1)[:, None] / durations[:, None]).clip(max=1)
     actions = steering.actions(state[frame, None] + shares @ moves, [b.operation for b in bridges])

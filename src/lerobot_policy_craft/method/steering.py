@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lerobot_policy_craft.method.angles import seamless, turns, wrapped
+
 _LAG_S = 0.15  # Long enough for a servo to have answered a command.
 _LEAST_CORRELATION = 0.6
 _TOP_SPEED_QUANTILE = 0.95
@@ -23,8 +25,12 @@ class Steering:
     gains: np.ndarray
     offsets: Mapping[str, np.ndarray]
     pace: np.ndarray
-    """(state,): the frames that one unit takes at the demonstrations' top speed, or 0 where no action steers it."""
+    """(state,): the frames that one unit takes at the demonstrations' top speed, or 0 if it is not steered."""
     limits: tuple[np.ndarray, np.ndarray]
+    turn: np.ndarray
+    """(action,): see `angles`. States and `limits` are seamless."""
+    lowest: np.ndarray
+    """(action,), as recorded."""
 
     @classmethod
     def fit(
@@ -34,11 +40,16 @@ class Steering:
         fps: float,
         executions: Sequence[range],
         cruising: Mapping[str, Sequence[int]],
+        grippers: Sequence[int] = (),
     ) -> "Steering | None":
-        """None if no action is seen to move the state. `cruising` has frames in which each operation is under way."""
+        """None if no action is seen to move the state, or if an angle goes all the way round.
+
+        `cruising` has frames in which each operation is under way. `grippers`, in the state, are never steered.
+        """
+        turn, lowest, state, action = turns(action), action.min(axis=0), seamless(state), seamless(action)
         lag = max(round(_LAG_S * fps), 1)
         frames = np.array([frame for execution in executions for frame in execution[:-lag]], int)
-        if not state.size or len(frames) < 2:
+        if len(frames) < 2 or turns(state).any():
             return None
 
         def velocity(at: np.ndarray) -> np.ndarray:
@@ -54,6 +65,7 @@ class Steering:
         covariance = (moved - moved.mean(axis=0)).T @ efforts / len(frames)
         correlation = np.abs(covariance) / np.outer(moved.std(axis=0), efforts.std(axis=0)).clip(1e-12)
         correlation *= (follows > 0) | ~follows.any(axis=0)
+        correlation[list(grippers)] = 0
         paired = (correlation == correlation.max(axis=0)) & (correlation >= _LEAST_CORRELATION)
         paired &= correlation == (correlation * paired).max(axis=1, keepdims=True)
         if not paired.any():
@@ -65,7 +77,7 @@ class Steering:
             for operation, at in cruising.items()
         }
         pace = paired.any(axis=1) / np.quantile(np.abs(moved), _TOP_SPEED_QUANTILE, axis=0).clip(1e-12)
-        return cls(follows, gains, offsets, pace, (action.min(axis=0), action.max(axis=0)))
+        return cls(follows, gains, offsets, pace, (action.min(axis=0), action.max(axis=0)), turn, lowest)
 
     def frames_for(self, move: np.ndarray) -> np.ndarray:
         """How long a (..., state) move takes at top speed."""
@@ -74,4 +86,5 @@ class Steering:
     def actions(self, paths: np.ndarray, operations: Sequence[str]) -> np.ndarray:
         """From (path, step + 1, state) to the (path, step, action) that follow them, within the demonstrated range."""
         offsets = np.stack([self.offsets[operation] for operation in operations])[:, None]
-        return (paths[:, :-1] @ self.follows + np.diff(paths, axis=1) @ self.gains + offsets).clip(*self.limits)
+        actions = paths[:, :-1] @ self.follows + np.diff(paths, axis=1) @ self.gains + offsets
+        return wrapped(actions.clip(*self.limits), self.turn, self.lowest)

@@ -17,10 +17,12 @@ from torch import Tensor
 from lerobot_craft.data.dataset import ACTION, STATE
 from lerobot_craft.data.origin import ORIGIN_FILE, Origin
 from lerobot_craft.errors import CraftError
+from lerobot_craft.segmentation.gripper import gripper_dimensions
 from lerobot_craft.skills.instruction import Instruction
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
+from lerobot_policy_craft.method.angles import seamless
 from lerobot_policy_craft.method.bridge import Bridge, bridge, cruising
 from lerobot_policy_craft.method.interface import get_method
 from lerobot_policy_craft.method.steering import Steering
@@ -31,6 +33,7 @@ from lerobot_policy_craft.training.recipe import Recipe
 from lerobot_policy_craft.training.sampler import Sampler
 
 _MOST_COUNTED = 100_000
+_MOST_SAMPLED = 200
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,8 @@ class Plan:
 
     @cached_property
     def raw_state(self) -> np.ndarray:
-        return self.corpus.columns()[STATE]
+        """As `steering` takes it."""
+        return seamless(self.corpus.columns()[STATE])
 
     def bridged(self, bridges: Sequence[Bridge]) -> tuple[Tensor, Tensor]:
         assert self.steering
@@ -154,8 +158,11 @@ def _steering(corpus: Corpus, sampler: Sampler) -> Steering | None:
     for skill, stretches in sampler.executions.items():
         executions += [stretch.frames for stretch in stretches]
         under_way[skill.operation] += [cruising(stretch.frames) for stretch in stretches]
-    columns = corpus.columns()
-    return Steering.fit(columns[STATE], columns[ACTION], corpus.dataset.fps, executions, under_way)
+    columns, dataset = corpus.columns(), corpus.dataset
+    if not columns[STATE].size:
+        return None
+    grippers = gripper_dimensions(dataset.names(STATE), [(r.state, ()) for r in corpus.recordings[:_MOST_SAMPLED]])
+    return Steering.fit(columns[STATE], columns[ACTION], dataset.fps, executions, under_way, grippers)
 
 
 def _simulator(origin: Path) -> dict[str, Any]:

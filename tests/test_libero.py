@@ -50,10 +50,12 @@ def test_a_policy_sees_what_lerobots_own_environment_shows(suite):
     env.reset(seed=3)
     expected = upstream.canonical_observation(env.step(STILL)[0])
     env.close()
+    for _ in range(5):  # An earlier episode leaves no trace.
+        suite.start("test", 0, 0, ("bowl", "on the stove")).step(-STILL)
     scene = suite.start("test", 0, 3, ("bowl", "on the stove"))
     scene.step(STILL)
     seen = suite.observe(scene, 128)
-    assert seen["state"] == pytest.approx(expected["observation.state"], abs=1e-5)
+    assert seen["state"] == pytest.approx(expected["observation.state"], abs=1e-7)
     for camera in ("image", "image2"):
         assert np.abs(seen[camera] - expected[f"observation.images.{camera}"].astype(int)).mean() < 0.5
 

@@ -58,7 +58,8 @@ class Scene:
     """Cameras are drawn only when someone looks, which is most of LIBERO's cost."""
 
     def __init__(self, goal_file: Path) -> None:
-        self.env = OffScreenRenderEnv(bddl_file_name=str(goal_file), use_camera_obs=False, ignore_done=True)
+        options = {"use_camera_obs": False, "ignore_done": True, "hard_reset": False}
+        self.env = OffScreenRenderEnv(bddl_file_name=str(goal_file), **options)
         self.sensed: dict[str, Any] = {}
 
     def step(self, action: np.ndarray) -> None:
@@ -122,6 +123,8 @@ class LiberoGoal(Suite):
         scene, starts = self._scene, self._starts[combination]
         scene.env.seed(seed * len(starts) + index)
         scene.env.reset()
+        # All that a soft reset forgets. With it the state is a hard reset's to the last bit.
+        scene.env.robots[0].gripper.current_action = np.zeros(1)
         scene.env.set_init_state(starts[index])
         for _ in range(_SETTLING_STEPS):
             scene.step(np.array(get_libero_dummy_action()))

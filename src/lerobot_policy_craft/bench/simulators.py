@@ -1,8 +1,8 @@
 """Races against LIBERO as LeRobot runs it. They need the `libero` extra."""
 
-from collections.abc import Mapping
 from itertools import cycle, islice
 from pathlib import Path
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,6 +11,7 @@ from lerobot.envs.configs import LiberoEnvConfig
 from lerobot.envs.factory import make_env, make_env_pre_post_processors
 from lerobot.scripts.lerobot_eval import rollout
 from lerobot.sim.integrations import libero as stock
+from torch import Tensor
 
 from lerobot_craft.data.dataset import ACTION, STATE
 from lerobot_craft.errors import CraftError
@@ -20,6 +21,7 @@ from lerobot_craft.sim.libero import LiberoGoal
 from lerobot_craft.sim.render import CAMERAS, Detail, render
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.backbones.nano import Nano
+from lerobot_policy_craft.backbones.seam import Observation
 from lerobot_policy_craft.bench.race import Race
 from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.evaluation.players import LocalPlayer
@@ -30,7 +32,7 @@ from lerobot_policy_craft.processor_craft import make_craft_pre_post_processors
 _PIXELS = {"small": 128, "large": 256}
 _TASK = ("bowl", "on the stove")
 _EXECUTED_STEPS = 10
-_STEPS = {"small": 20, "large": 60}
+_STEPS = {"small": 20, "large": 80}
 
 
 def stepping(size: str, meshes: Detail, look_every: int) -> Race:
@@ -59,30 +61,32 @@ def stepping(size: str, meshes: Detail, look_every: int) -> Race:
 
 
 def libero_goal(size: str, scratch: Path) -> Race:
-    """One episode from its reset on. The race is refused unless both sides take the same actions to the same end."""
+    """One episode from its reset on. The race is refused unless both sides see the same and end the same."""
     actor, steps, suite = _steady_policy(256), _STEPS[size], LiberoGoal(scratch)
     number = [task.language for task in stock._get_suite("libero_goal").tasks].index(suite.instruction(_TASK))
     config = LiberoEnvConfig(task="libero_goal", task_ids=[number], observation_height=256, observation_width=256)
     (env,) = make_env(config, n_envs=1)["libero_goal"].values()
     processors = (*make_env_pre_post_processors(config, actor.policy.config), actor.preprocessor, actor.postprocessor)
-    ended: dict[str, list[tuple[np.ndarray, bool]]] = {"ours": [], "theirs": []}
+    policy, mine = cast(_Steady, actor.policy), []
 
     def ours() -> None:
-        roll_out(LocalPlayer(actor), [trial := Rollout(suite, _TASK, "test", 0, len(ended["ours"]), steps)])
-        ended["ours"].append((np.array(trial.actions), trial.success))
+        policy.looks = []
+        roll_out(LocalPlayer(actor), [trial := Rollout(suite, _TASK, "test", 0, len(mine), steps)])
+        mine.append((policy.looks, trial.success))
 
     def theirs() -> None:
-        trial = rollout(env, actor.policy, *processors, seeds=[len(ended["theirs"])], max_episode_steps=steps)
-        ended["theirs"].append((trial[ACTION][0].numpy(), bool(trial["success"].any())))
-        _require_same(ended)
+        policy.looks = []
+        trial = rollout(env, policy, *processors, seeds=[len(mine) - 1], max_episode_steps=steps)
+        _require_same(mine[-1], (policy.looks, bool(trial["success"].any())))
 
     return Race(ours, theirs, "lerobot-eval's rollout", f"a reset and {steps} steps, chunks of {_EXECUTED_STEPS}")
 
 
-def _require_same(ended: Mapping[str, list[tuple[np.ndarray, bool]]]) -> None:
-    for (mine, won), (others, also) in zip(ended["ours"], ended["theirs"], strict=False):
-        if won != also or mine.shape != others.shape or np.abs(mine - others).max() > 0.01:
-            raise CraftError("Our LIBERO rollout differs from LeRobot's, so their times cannot be compared. Report it.")
+def _require_same(ours: tuple[list[Tensor], bool], theirs: tuple[list[Tensor], bool]) -> None:
+    """To within half a grey level, on average over each picture."""
+    differences = [(a - b).abs().mean() for a, b in zip(ours[0], theirs[0], strict=False)]
+    if (len(ours[0]), ours[1]) != (len(theirs[0]), theirs[1]) or max(differences) > 0.5 / 255:
+        raise CraftError(f"Our LIBERO rollout differs from LeRobot's by {max(differences):.3f}. Please report this.")
 
 
 def _steady_policy(pixels: int) -> Actor:
@@ -104,5 +108,12 @@ def _steady_policy(pixels: int) -> Actor:
 
 
 class _Steady(CraftPolicy):
-    def noise(self, count: int, generator: torch.Generator | None = None) -> torch.Tensor:
+    looks: list[Tensor]
+
+    def observation(self, batch: dict[str, Any]) -> Observation:
+        seen = super().observation(batch)
+        self.looks += [*seen.images, seen.state]
+        return seen
+
+    def noise(self, count: int, generator: torch.Generator | None = None) -> Tensor:
         return 0 * super().noise(count, generator)

@@ -16,7 +16,7 @@ from lerobot_craft import bench, train
 from lerobot_policy_craft import hardware
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.bench.literal import literal_losses
-from lerobot_policy_craft.bench.models import build, made_up_batch
+from lerobot_policy_craft.bench.models import Cut, build, made_up_batch
 from lerobot_policy_craft.bench.race import Race
 from lerobot_policy_craft.bench.stock import stock
 from lerobot_policy_craft.method.losses import losses
@@ -54,7 +54,7 @@ def test_a_shared_prefix_is_another_model_and_is_saved_as_such(demonstrations, t
 @torch.no_grad()
 def test_lerobots_side_of_a_race_runs_the_same_weights_on_the_same_inputs(name):
     plain = make_recipe(name, False, None, {}).model_copy(update={"skill_queries": 0, "state_queries": 0})
-    backbone = shake(build(name, plain, 8 if name in ("groot", "smolvla") else 16, CPU)).eval()
+    backbone = shake(build(name, plain, Cut(8 if name in ("groot", "smolvla") else 16, 3), CPU)).eval()
     batch = made_up_batch(backbone, 1, CPU)
     theirs = stock(backbone, batch)
     theirs.model.eval()

@@ -12,21 +12,23 @@ from lerobot_policy_craft import hardware
 from lerobot_policy_craft.backbones.pretrained import Pretrained
 from lerobot_policy_craft.backbones.seam import Backbone
 from lerobot_policy_craft.bench.literal import literal_losses
-from lerobot_policy_craft.bench.models import build, made_up_batch
+from lerobot_policy_craft.bench.models import Cut, build, made_up_batch
 from lerobot_policy_craft.bench.race import Race, Work
 from lerobot_policy_craft.bench.stock import stock
 from lerobot_policy_craft.method.losses import Batch, losses
 from lerobot_policy_craft.training.recipe import Recipe, make_recipe
 
-# For each size: by how much a model is narrowed, and the samples in a training batch.
+# For each size: how a model is cut, and the samples in a training batch. A shallow model flatters us, as the last
+# layers that we skip are a larger share of it, so the large ones keep their depth.
+_PI = {"small": (Cut(16, 2), 2), "large": (Cut(8), 2)}
 _ON_A_PROCESSOR = {
-    "nano": {"small": (1, 48), "large": (1, 480)},
-    "pi0": {"small": (16, 2), "large": (8, 2)},
-    "pi05": {"small": (16, 2), "large": (8, 2)},
-    "groot": {"small": (8, 4), "large": (4, 8)},
-    "smolvla": {"small": (8, 2), "large": (4, 2)},
+    "nano": {"small": (Cut(), 48), "large": (Cut(), 480)},
+    "pi0": _PI,
+    "pi05": _PI,
+    "groot": {"small": (Cut(8, 2), 2), "large": (Cut(8), 6)},
+    "smolvla": {"small": (Cut(8, 2), 2), "large": (Cut(4), 2)},
 }
-_ON_A_GPU = {"small": (1, 2), "large": (1, 4)}
+_ON_A_GPU = {"small": (Cut(), 2), "large": (Cut(), 4)}
 
 
 def against_literal(name: str, size: str, shared: bool = False) -> Race:
@@ -66,11 +68,10 @@ def inference(name: str, size: str) -> Race:
 
 def _prepare(name: str, size: str, shared: bool, count: int | None = None) -> tuple[Backbone, Recipe, Batch, str]:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    narrower, usual = (_ON_A_PROCESSOR[name] if device.type == "cpu" or name == "nano" else _ON_A_GPU)[size]
+    cut, usual = (_ON_A_PROCESSOR[name] if device.type == "cpu" or name == "nano" else _ON_A_GPU)[size]
     recipe = make_recipe(name, False, None, {"method": "craft", "shared_prefix": shared or None})
-    backbone, count = build(name, recipe, narrower, device).train(), count or usual
-    model = "full size" if narrower == 1 else f"1/{narrower} width, 1/2 depth"
-    return backbone, recipe, made_up_batch(backbone, count, device), f"{model}, batch {count}"
+    backbone, count = build(name, recipe, cut, device).train(), count or usual
+    return backbone, recipe, made_up_batch(backbone, count, device), f"{cut}, batch {count}"
 
 
 def _weighted(terms: dict[str, Tensor], recipe: Recipe) -> Tensor:

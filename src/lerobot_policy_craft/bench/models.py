@@ -2,7 +2,7 @@
 
 import string
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from lerobot.policies.groot.groot_n1_7 import GR00T_N1_7_DEFAULTS, _cosmos_reason2_qwen3_vl_config
@@ -18,17 +18,34 @@ from lerobot_policy_craft.training.recipe import Recipe
 CAMERAS, STATE_DIM, ACTION_DIM = 2, 8, 7
 _COLOURS = ("red", "green", "blue", "yellow")
 TEXTS = [f"pick the {cube} cube and place it on the {plate} plate" for cube in _COLOURS for plate in _COLOURS]
-_SHORTER = 2
 
 
-def build(name: str, recipe: Recipe, narrower: int, device: torch.device) -> Backbone:
-    """With `narrower` above 1, every width is divided by it and every depth is halved."""
+class Cut(NamedTuple):
+    """What every width and every depth is divided by."""
+
+    narrower: int = 1
+    shorter: int = 1
+
+    def layers(self, depth: int, width: int, mlp: int) -> dict[str, int]:
+        sizes = (-(-depth // self.shorter), width // self.narrower, mlp // self.narrower)
+        return dict(zip(("num_hidden_layers", "hidden_size", "intermediate_size"), sizes, strict=True))
+
+    def vocabulary(self, words: int) -> dict[str, int]:
+        """So that the embedding keeps its share of the weights."""
+        return {"vocab_size": words // self.narrower // self.shorter}
+
+    def __str__(self) -> str:
+        depth = f"1/{self.shorter}" if self.shorter > 1 else "full"
+        return f"1/{self.narrower} width, {depth} depth" if self.narrower > 1 else "full size"
+
+
+def build(name: str, recipe: Recipe, cut: Cut, device: torch.device) -> Backbone:
     adapter = backbone_class(name)
     if issubclass(adapter, Pretrained):
         source, tokenizer = adapter.random_source(TEXTS, tiny=False).resized(recipe.sizes), _tokenizer()
         architecture = deepcopy(source.architecture)
-        if narrower > 1:
-            {"groot": _cut_groot, "smolvla": _cut_smolvla}.get(name, _cut_pi)(architecture, narrower)
+        if cut != Cut():
+            {"groot": _cut_groot, "smolvla": _cut_smolvla}.get(name, _cut_pi)(architecture, cut)
     else:
         source = adapter.source(None, False, TEXTS, recipe.sizes)
         architecture, tokenizer = source.architecture, source.tokenizer
@@ -72,42 +89,39 @@ def _tokenizer() -> Tokenizer:
     return tokenizer
 
 
-def _layers(depth: int, width: int, mlp: int, narrower: int) -> dict[str, int]:
-    return {
-        "num_hidden_layers": -(-depth // _SHORTER),
-        "hidden_size": width // narrower,
-        "intermediate_size": mlp // narrower,
-    }
-
-
-def _cut_pi(architecture: dict[str, Any], narrower: int) -> None:
+def _cut_pi(architecture: dict[str, Any], cut: Cut) -> None:
     """LeRobot's joint attention takes 8 heads for granted, so the heads get narrower and not fewer."""
-    heads = {"head_dim": 256 // narrower}
-    architecture["text"] = _layers(18, 2048, 16_384, narrower) | heads | {"vocab_size": 257_152 // narrower // _SHORTER}
-    architecture["expert"] = _layers(18, 1024, 4096, narrower) | heads
-    eye = {"num_attention_heads": 16 // narrower, "projection_dim": 2048 // narrower}
-    architecture["vision"] = _layers(27, 1152, 4304, narrower) | eye
+    heads = {"head_dim": 256 // cut.narrower}
+    architecture["text"] = cut.layers(18, 2048, 16_384) | heads | cut.vocabulary(257_152)
+    architecture["expert"] = cut.layers(18, 1024, 4096) | heads
+    eye = {"num_attention_heads": 16 // cut.narrower, "projection_dim": 2048 // cut.narrower}
+    architecture["vision"] = cut.layers(27, 1152, 4304) | eye
 
 
-def _cut_smolvla(architecture: dict[str, Any], narrower: int) -> None:
+def _cut_smolvla(architecture: dict[str, Any], cut: Cut) -> None:
     vlm = architecture["vlm"]
-    vlm["text_config"] |= _layers(16, 960, 2560, narrower) | {"vocab_size": 49_280 // narrower // _SHORTER}
-    vlm["text_config"] |= {"num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 320 // narrower}
-    vlm["vision_config"] |= _layers(12, 768, 3072, narrower) | {"num_attention_heads": max(12 // narrower, 1)}
+    vlm["text_config"] |= cut.layers(16, 960, 2560) | cut.vocabulary(49_280)
+    vlm["text_config"] |= {"num_attention_heads": 3, "num_key_value_heads": 1, "head_dim": 320 // cut.narrower}
+    vlm["vision_config"] |= cut.layers(12, 768, 3072) | {"num_attention_heads": max(12 // cut.narrower, 1)}
 
 
-def _cut_groot(architecture: dict[str, Any], narrower: int) -> None:
+def _cut_groot(architecture: dict[str, Any], cut: Cut) -> None:
     qwen, head = _cosmos_reason2_qwen3_vl_config().to_dict(), deepcopy(GR00T_N1_7_DEFAULTS)
-    qwen["text_config"] |= _layers(16, 2048, 6144, narrower) | {"vocab_size": 151_936 // narrower // _SHORTER}
-    qwen["text_config"] |= {"num_attention_heads": 16 // narrower, "num_key_value_heads": max(8 // narrower, 1)}
+    qwen["text_config"] |= cut.layers(16, 2048, 6144) | cut.vocabulary(151_936)
+    qwen["text_config"] |= {"num_attention_heads": 16 // cut.narrower, "num_key_value_heads": max(8 // cut.narrower, 1)}
     qwen["text_config"] |= {"bos_token_id": None, "eos_token_id": None}
     eye = qwen["vision_config"]
-    eye |= {key: eye[key] // narrower for key in ("hidden_size", "intermediate_size", "num_heads", "out_hidden_size")}
-    eye |= {"depth": eye["depth"] // _SHORTER, "deepstack_visual_indexes": [2, 5, 8]}
-    groot = {key: head[key] // narrower for key in ("backbone_embedding_dim", "input_embedding_dim", "hidden_size")}
+    eye |= {
+        key: eye[key] // cut.narrower for key in ("hidden_size", "intermediate_size", "num_heads", "out_hidden_size")
+    }
+    eye |= {
+        "depth": eye["depth"] // cut.shorter,
+        "deepstack_visual_indexes": [n // cut.shorter for n in eye["deepstack_visual_indexes"]],
+    }
+    groot = {key: head[key] // cut.narrower for key in ("backbone_embedding_dim", "input_embedding_dim", "hidden_size")}
     for key in ("diffusion_model_cfg", "vl_self_attention_cfg"):
         groot[key] = blocks = head[key]
-        blocks["num_layers"] //= _SHORTER
-        blocks["num_attention_heads"] //= narrower
-    groot["diffusion_model_cfg"]["output_dim"] //= narrower
-    architecture |= {"qwen": qwen, "groot": groot | {"select_layer": head["select_layer"] // _SHORTER}}
+        blocks["num_layers"] //= cut.shorter
+        blocks["num_attention_heads"] //= cut.narrower
+    groot["diffusion_model_cfg"]["output_dim"] //= cut.narrower
+    architecture |= {"qwen": qwen, "groot": groot | {"select_layer": head["select_layer"] // cut.shorter}}

@@ -4,6 +4,7 @@ Weights, gradients and Adam's two moments are counted exactly. Activations are e
 each layer's fp32 input is kept, and one VLM layer, or one whole pass of the expert, is alive at a time.
 """
 
+from itertools import product
 from random import Random
 
 import torch
@@ -30,8 +31,8 @@ def alive(tokens: int, width: int, inner: int) -> int:
 
 print("| Backbone | Preset | Trained, billions | Weights and optimiser, GiB | Activations, GiB | Peak, GiB |")
 for name in BACKBONES:
-    for preset in PRESET_GIB:
-        recipe = make_recipe(name, False, preset, {})
+    for preset, method in product(PRESET_GIB, ("craft", "craft-plus")):
+        recipe = make_recipe(name, False, preset, {"method": method})
         with init_empty_weights():
             backbone = build(name, recipe, False, torch.device("cpu"))
         backbone.shrink_frozen_weights()
@@ -40,15 +41,15 @@ for name in BACKBONES:
             p.numel() * p.element_size() for p in backbone.parameters()
         )
 
-        draw = sampler(recipe).draw(Random(0))
+        draw = max((sampler(recipe).draw(Random(seed)) for seed in range(9)), key=lambda draw: len(draw.rows))
         rows, queries = len(draw.rows), recipe.skill_queries + recipe.state_queries
-        texts = max(rows * len(row.instructions) for row in draw.rows)
+        texts = sum(len(row.instructions) for row in draw.rows)
         vision, language, expert, patches, tokens = SHAPES[name]
         image_passes = rows if name == "groot" else rows + texts
         read = image_passes * CAMERAS * tokens + (rows + texts) * (TEXT_TOKENS + queries // 2)
         kept = 4 * (vision[0] * rows * CAMERAS * patches * vision[1] + language[0] * read * language[1])
-        expert_pass = expert[0] * alive((1 + recipe.negatives) * rows * (recipe.chunk_size + 1), *expert[1:])
+        expert_pass = expert[0] * alive((1 + recipe.negatives) * recipe.batch_size * (recipe.chunk_size + 1), *expert[1:])
         expert_pass += 2 * sum(p.numel() for p in backbone.expert_parameters())  # Its weights again, in bf16.
         activations = kept + max(2 * alive(read, *language[1:]), expert_pass)
         figures = (trained / 1e9, state / 2**30, activations / 2**30, (state + activations) / 2**30)
-        print(f"| {name} | {preset} | {figures[0]:.2f} |", " | ".join(f"{figure:.1f}" for figure in figures[1:]), "|")
+        print(f"| {name} | {preset}, {method} | {figures[0]:.2f} |", " | ".join(f"{figure:.1f}" for figure in figures[1:]), "|")

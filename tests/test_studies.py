@@ -79,7 +79,7 @@ def test_we_choose_on_validation_and_the_papers_way_on_the_test_rollouts(folder)
 
 def test_another_backbone_and_a_pretrained_base(trained, tmp_path):
     swaps = reproduce("representations", tmp_path / "a", backbone="groot", smoke=True).sections[1]
-    assert [row[0] for row in swaps.rows] == ["craft, without the skill loss", "craft"]
+    assert [row[0] for row in swaps.rows] == ["craft, without the skill loss", "craft", "craft-plus"]
     options = {"smoke": True, "benchmarks": ["pick-place"], "methods": ["ft-lora", "ft-frozen"]}
     with pytest.raises(CraftError, match="random weights"):
         reproduce("main", tmp_path / "b", **options)

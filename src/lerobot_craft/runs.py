@@ -46,7 +46,7 @@ def defaults_of(version: int, backbone: str, tiny: bool) -> dict[str, Any]:
         return {}
     settings = {"bridge_weight": 0.0, "match_scenes": False, "rewrite_past": False}
     if backbone != "nano":
-        return settings
+        return settings | {"method": "craft"}
     return settings | {"lookups": 0} | ({} if tiny else {"steps": 5000})
 
 

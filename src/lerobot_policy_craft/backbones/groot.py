@@ -51,7 +51,7 @@ class Groot(Pretrained):
     # Its expert alone has 1.3 billion weights, whose two moments would take 10 GiB.
     presets = {**Pretrained.presets, "24gb": {**Pretrained.presets["24gb"], "adam_on_cpu": True}}
     recipe = {
-        "method": "craft",
+        "method": "craft-plus",
         "learning_rate": 5e-5,
         "final_learning_rate": 0.0,
         "adam_betas": (0.9, 0.999),

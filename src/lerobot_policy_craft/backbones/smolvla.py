@@ -59,7 +59,7 @@ class SmolVla(KeyValueBackbone):
     default_base = "lerobot/smolvla_base"
     normalization = NormalizationMode.MEAN_STD
     recipe = {
-        "method": "craft",
+        "method": "craft-plus",
         "learning_rate": SmolVLAConfig.optimizer_lr,
         "final_learning_rate": SmolVLAConfig.scheduler_decay_lr / SmolVLAConfig.optimizer_lr,
         "adam_betas": SmolVLAConfig.optimizer_betas,

@@ -48,8 +48,14 @@ for name in BACKBONES:
         image_passes = rows if name == "groot" else rows + texts
         read = image_passes * CAMERAS * tokens + (rows + texts) * (TEXT_TOKENS + queries // 2)
         kept = 4 * (vision[0] * rows * CAMERAS * patches * vision[1] + language[0] * read * language[1])
-        expert_pass = expert[0] * alive((1 + recipe.negatives) * recipe.batch_size * (recipe.chunk_size + 1), *expert[1:])
+        expert_pass = expert[0] * alive(
+            (1 + recipe.negatives) * recipe.batch_size * (recipe.chunk_size + 1), *expert[1:]
+        )
         expert_pass += 2 * sum(p.numel() for p in backbone.expert_parameters())  # Its weights again, in bf16.
         activations = kept + max(2 * alive(read, *language[1:]), expert_pass)
         figures = (trained / 1e9, state / 2**30, activations / 2**30, (state + activations) / 2**30)
-        print(f"| {name} | {preset}, {method} | {figures[0]:.2f} |", " | ".join(f"{figure:.1f}" for figure in figures[1:]), "|")
+        print(
+            f"| {name} | {preset}, {method} | {figures[0]:.2f} |",
+            " | ".join(f"{figure:.1f}" for figure in figures[1:]),
+            "|",
+        )

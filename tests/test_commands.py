@@ -34,7 +34,7 @@ def craft(monkeypatch, capsys, *args):
 def test_the_demo_trains_three_methods_and_goes_on_where_it_stopped(demo):
     results = json.loads((demo / "results.json").read_text())
     assert list(results) == ["ft", "craft", "craft-plus"]
-    for method, terms in zip(results, (1, 4, 5), strict=True):
+    for method, terms in zip(results, (1, 4, 6), strict=True):
         assert [results[method][key]["trials"] for key in ("demonstrated", "undemonstrated", "right_first_entity")] == [
             4,
             12,

@@ -57,7 +57,7 @@ def test_a_policy_sees_what_lerobots_own_environment_shows(suite):
     seen = suite.observe(scene, 128)
     assert seen["state"] == pytest.approx(expected["observation.state"], abs=1e-7)
     for camera in ("image", "image2"):
-        assert np.abs(seen[camera] - expected[f"observation.images.{camera}"].astype(int)).mean() < 0.5
+        assert np.abs(seen[camera] - expected[f"observation.images.{camera}"].astype(int)).max() == 0
 
 
 def test_the_races_against_libero_run_and_agree_with_lerobot_eval():

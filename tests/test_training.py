@@ -175,7 +175,10 @@ def test_a_dry_run_loads_no_weights_and_a_real_one_keeps_the_frozen_ones(demonst
         train(demonstrations, tmp_path / "run", dry_run=True, **options)
     file = (tmp_path / "base" / "model.safetensors").rename(tmp_path / "away")
     plan = train(demonstrations, tmp_path / "run", dry_run=True, text_limit=60, **options)
-    assert (plan["method"], plan["losses"]) == ("craft", ["flow", "skill", "change", "preserve"])
+    assert (plan["method"], plan["losses"]) == (
+        "craft-plus",
+        ["flow", "skill", "change", "preserve", "blend", "bridge"],
+    )
     assert list(plan["cameras"].values()) == ["observation.images.a", "observation.images.b"]
     assert not (tmp_path / "run").exists()
 

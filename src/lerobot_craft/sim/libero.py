@@ -13,6 +13,7 @@ from lerobot.sim.integrations.libero import canonical_observation as to_lerobot
 from libero.libero import benchmark, get_libero_path
 from libero.libero.envs import OffScreenRenderEnv
 from libero.libero.envs.bddl_utils import robosuite_parse_problem
+from robosuite.utils.observables import Observable, sensor
 
 from lerobot_craft.data.dataset import STATE
 from lerobot_craft.files import atomic
@@ -21,6 +22,7 @@ from lerobot_craft.sim.render import CAMERAS, VIEW_SIZE
 
 _SUITE = "libero_goal"
 _SETTLING_STEPS = 10
+_POSES = ("geom_xpos", "geom_xmat", "site_xpos", "site_xmat", "cam_xpos", "cam_xmat", "light_xpos", "light_xdir")
 _CAMERAS = dict(zip(CAMERAS, ("agentview", "robot0_eye_in_hand"), strict=True))
 # Each entity's name in a goal file. A target is written with its preposition.
 NAMES = {
@@ -61,6 +63,18 @@ class Scene:
         options = {"use_camera_obs": False, "ignore_done": True, "hard_reset": False}
         self.env = OffScreenRenderEnv(bddl_file_name=str(goal_file), **options)
         self.sensed: dict[str, Any] = {}
+        # LIBERO's cameras fire a moment before a step ends, with its other sensors. This one notes what they would see.
+        poses = sensor(modality="poses")(lambda _: self._poses())
+        self.env.env.add_observable(Observable("poses", poses, sampling_rate=self.env.env.control_freq))
+
+    def _poses(self, new: np.ndarray | None = None) -> np.ndarray:
+        """Where all that is drawn stands, or stood before it was moved to `new`."""
+        arrays = [getattr(self.env.sim.data, name).reshape(-1) for name in _POSES]
+        old, start = np.concatenate(arrays), 0
+        if new is not None:
+            for array in arrays:
+                array[:], start = new[start : start + len(array)], start + len(array)
+        return old
 
     def step(self, action: np.ndarray) -> None:
         self.sensed = self.env.step(action)[0]
@@ -71,7 +85,10 @@ class Scene:
 
     def picture(self, camera: str, size: int) -> np.ndarray:
         """Upside down, as OpenGL leaves it."""
-        return self.env.sim.render(camera_name=camera, width=size, height=size)
+        now = self._poses(self.sensed["poses"])
+        picture = self.env.sim.render(camera_name=camera, width=size, height=size)
+        self._poses(now)
+        return picture
 
 
 class LiberoGoal(Suite):

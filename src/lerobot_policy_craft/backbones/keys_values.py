@@ -90,8 +90,10 @@ class KeyValueBackbone(Pretrained):
         return state, self._prefix(images, owners, prompts, queries, start + group.shape[1], shared)
 
     def image_tokens(self, observation: Observation) -> Tensor:
-        pixels = torch.stack([self.resize(images) for images in observation.images], dim=1) * 2 - 1
-        return self.embed_images(pixels.flatten(0, 1)).reshape(len(pixels), -1, self.embedding.embedding_dim)
+        pixels = [self.resize(images) * 2 - 1 for images in observation.images]
+        if pixels[0].is_cpu:  # One camera's activations fit a processor's cache better, and a GPU wants them all.
+            return torch.cat([self.embed_images(camera) for camera in pixels], dim=1)
+        return self.embed_images(torch.stack(pixels, dim=1).flatten(0, 1)).unflatten(0, (-1, len(pixels))).flatten(1, 2)
 
     def _read_alone(self, x: Tensor) -> list[Tensor]:
         """Image tokens' keys and values at each layer but the last, in which nothing attends."""
@@ -131,8 +133,7 @@ class KeyValueBackbone(Pretrained):
         positions = real.cumsum(dim=1) + (skipped - 1)
         if start is not None:
             positions[:, first:] = start + places[: group.shape[1]]
-        visible = real[:, None, None] & ((places < first) | (places[:, None] >= first))
-        visible = functional.pad(visible, (skipped, 0), value=True)
+        visible, hidden = functional.pad(real, (skipped, 0), value=True)[:, None, None], group.shape[1]
         kept = slice(0 if start is None else first, None)
         rope = rotations(positions, self.vlm_layers[0].self_attn.head_dim)
 
@@ -140,7 +141,7 @@ class KeyValueBackbone(Pretrained):
         for number, (layer, before) in enumerate(zip_longest(self.vlm_layers, shared), start=1):
             # The last layer is read for its keys and values alone, so the one before it finishes only the kept rows.
             rows = {0: slice(0), 1: kept}.get(len(self.vlm_layers) - number, slice(None))
-            x, keys_values = self.checkpointed(vlm_layer, layer, x, rope, visible, rows, kept, before, whose)
+            x, keys_values = self.checkpointed(vlm_layer, layer, x, rope, visible, rows, kept, hidden, before, whose)
             memory.append(keys_values)
             if rows == kept:
                 rope, kept = (rope[0][:, :, rows], rope[1][:, :, rows]), slice(None)
@@ -206,10 +207,14 @@ def vlm_layer(
     visible: Tensor | None,
     rows: slice,
     kept: slice,
+    hidden: int = 0,
     before: Tensor | None = None,
     whose: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The layer's output at `rows`, and its keys and values at `kept`. It also attends to `before[whose]`."""
+    """The layer's output at `rows`, and its keys and values at `kept`.
+
+    It also attends to `before[whose]`. The last `hidden` tokens are seen by each other alone.
+    """
     attention, (normed, _) = layer.self_attn, _norm(layer.input_layernorm, x, None)
     keys, values = _rotate(_heads(attention, "k", normed), rope), _heads(attention, "v", normed)
     memory = torch.stack([keys[:, :, kept], values[:, :, kept]], dim=1)
@@ -217,9 +222,13 @@ def vlm_layer(
         return x, memory
     if before is not None and whose is not None:
         keys, values = torch.cat([before.index_select(0, whose), torch.stack([keys, values], dim=1)], dim=3).unbind(1)
-    visible = None if visible is None else visible[:, :, rows]
     queries = _rotate(_heads(attention, "q", normed[:, rows]), (rope[0][:, :, rows], rope[1][:, :, rows]))
-    return _finish(layer, x[:, rows], _attend(queries, keys, values, visible), None, None), memory
+    parts, blocks = [], queries.split([queries.shape[2] - hidden, hidden], dim=2)  # So the mask need not be a square.
+    for block, seen in zip(blocks, (keys.shape[2] - hidden, keys.shape[2]), strict=True):
+        if block.shape[2]:
+            mask = None if visible is None else visible[..., :seen]
+            parts.append(_attend(block, keys[:, :, :seen], values[:, :, :seen], mask))
+    return _finish(layer, x[:, rows], torch.cat(parts, dim=1), None, None), memory
 
 
 def _finish(layer: Any, x: Tensor, attended: Tensor, gate: Tensor | None, condition: Tensor | None) -> Tensor:

@@ -1,7 +1,9 @@
 """`craft bench`: which races there are, and running them."""
 
+import gc
 import importlib
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from importlib.util import find_spec
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -62,12 +64,16 @@ def bench(only: str = "", *, sizes: Sequence[str] = SIZES, repeats: int = 3) -> 
         for size in sizes:
             say(f"Timing {name}, {size}")
             try:
-                with TemporaryDirectory() as scratch:
-                    result = RACES[name](size, Path(scratch)).run(repeats)
-                rows.append({"name": name, "size": size, **result, "hardware": machine})
+                rows.append({"name": name, "size": size, **_run(RACES[name], size, repeats), "hardware": machine})
             except torch.OutOfMemoryError:
                 say(f"Leaving out {name}, {size}, which does not fit this GPU.")
+            gc.collect()  # Now: an OpenGL context that is freed during the next race takes that one's textures along.
     return rows
+
+
+def _run(entry: Entry, size: str, repeats: int) -> dict[str, Any]:
+    with TemporaryDirectory() as scratch, closing(entry(size, Path(scratch))) as race:
+        return race.run(repeats)
 
 
 def _missing_extra(name: str) -> str | None:

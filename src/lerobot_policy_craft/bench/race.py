@@ -26,6 +26,7 @@ class Race:
     """What one call of either does."""
     counted: bool = False
     """Whether the work is PyTorch's arithmetic, so that its FLOPs mean something."""
+    close: Work = lambda: None
 
     def run(self, repeats: int) -> dict[str, Any]:
         """Medians of runs that take turns, after those that count FLOPs and memory have warmed each side up."""

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from lerobot.configs import FeatureType, PolicyFeature
 from lerobot.envs.configs import LiberoEnvConfig
-from lerobot.envs.factory import make_env, make_env_pre_post_processors
+from lerobot.envs.factory import make_env_pre_post_processors
 from lerobot.scripts.lerobot_eval import rollout
+from lerobot.sim.config import SimSettings
 from lerobot.sim.integrations import libero as stock
+from lerobot.sim.local_vector_env import LocalVectorEnv
 from torch import Tensor
 
 from lerobot_craft.data.dataset import ACTION, STATE
@@ -57,7 +59,7 @@ def stepping(size: str, meshes: Detail, look_every: int) -> Race:
             env.step(action)
 
     setting = f"{_EXECUTED_STEPS} steps, two {pixels}-pixel cameras; ours with {meshes} meshes, 1 in {look_every}"
-    return Race(ours, theirs, "stock LIBERO steps, in another scene", setting)
+    return Race(ours, theirs, "stock LIBERO steps, in another scene", setting, close=env.close)
 
 
 def libero_goal(size: str, scratch: Path) -> Race:
@@ -65,7 +67,8 @@ def libero_goal(size: str, scratch: Path) -> Race:
     actor, steps, suite = _steady_policy(256), _STEPS[size], LiberoGoal(scratch)
     number = [task.language for task in stock._get_suite("libero_goal").tasks].index(suite.instruction(_TASK))
     config = LiberoEnvConfig(task="libero_goal", task_ids=[number], observation_height=256, observation_width=256)
-    (env,) = make_env(config, n_envs=1)["libero_goal"].values()
+    # In a process of its own, as two OpenGL contexts in one would draw into each other.
+    env = LocalVectorEnv(SimSettings(**config.sim_settings()), use_async_envs=True)
     processors = (*make_env_pre_post_processors(config, actor.policy.config), actor.preprocessor, actor.postprocessor)
     policy, mine = cast(_Steady, actor.policy), []
 
@@ -79,14 +82,14 @@ def libero_goal(size: str, scratch: Path) -> Race:
         trial = rollout(env, policy, *processors, seeds=[len(mine) - 1], max_episode_steps=steps)
         _require_same(mine[-1], (policy.looks, bool(trial["success"].any())))
 
-    return Race(ours, theirs, "lerobot-eval's rollout", f"a reset and {steps} steps, chunks of {_EXECUTED_STEPS}")
+    setting = f"a reset and {steps} steps, chunks of {_EXECUTED_STEPS}"
+    return Race(ours, theirs, "lerobot-eval's rollout", setting, close=env.close)
 
 
 def _require_same(ours: tuple[list[Tensor], bool], theirs: tuple[list[Tensor], bool]) -> None:
-    """To within half a grey level, on average over each picture."""
     differences = [(a - b).abs().mean() for a, b in zip(ours[0], theirs[0], strict=False)]
-    if (len(ours[0]), ours[1]) != (len(theirs[0]), theirs[1]) or max(differences) > 0.5 / 255:
-        raise CraftError(f"Our LIBERO rollout differs from LeRobot's by {max(differences):.3f}. Please report this.")
+    if (len(ours[0]), ours[1]) != (len(theirs[0]), theirs[1]) or max(differences) > 1e-5:
+        raise CraftError(f"Our LIBERO rollout differs from LeRobot's by {max(differences):.2g}. Please report this.")
 
 
 def _steady_policy(pixels: int) -> Actor:

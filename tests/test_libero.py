@@ -1,5 +1,6 @@
 """Needs the `libero` extra and its assets, which an ordinary development environment cannot hold."""
 
+import gc
 import importlib.util
 
 import numpy as np
@@ -50,6 +51,7 @@ def test_a_policy_sees_what_lerobots_own_environment_shows(suite):
     env.reset(seed=3)
     expected = upstream.canonical_observation(env.step(STILL)[0])
     env.close()
+    gc.collect()  # An OpenGL context that is freed later takes the current one's textures along.
     for _ in range(5):  # An earlier episode leaves no trace.
         suite.start("test", 0, 0, ("bowl", "on the stove")).step(-STILL)
     scene = suite.start("test", 0, 3, ("bowl", "on the stove"))

@@ -85,6 +85,7 @@ class Scene:
 
     def picture(self, camera: str, size: int) -> np.ndarray:
         """Upside down, as OpenGL leaves it."""
+        self.env.sim._render_context_offscreen.gl_ctx.make_current()  # robosuite draws in whichever was made last.
         now = self._poses(self.sensed["poses"])
         picture = self.env.sim.render(camera_name=camera, width=size, height=size)
         self._poses(now)

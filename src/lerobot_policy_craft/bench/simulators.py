@@ -70,7 +70,8 @@ def libero_goal(size: str, scratch: Path) -> Race:
     # In a process of its own, as two OpenGL contexts in one would draw into each other.
     env = LocalVectorEnv(SimSettings(**config.sim_settings()), use_async_envs=True)
     processors = (*make_env_pre_post_processors(config, actor.policy.config), actor.preprocessor, actor.postprocessor)
-    policy, mine = cast(_Steady, actor.policy), []
+    policy = cast(_Steady, actor.policy)
+    mine: list[tuple[list[Tensor], bool]] = []
 
     def ours() -> None:
         policy.looks = []

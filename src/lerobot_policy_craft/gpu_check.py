@@ -4,8 +4,7 @@ It needs no network, and imports neither `datasets` nor `av`.
 """
 
 import gc
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from random import Random
 from statistics import median
 from typing import Any
@@ -22,6 +21,7 @@ from lerobot_policy_craft import hardware
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.pretrained import Pretrained
 from lerobot_policy_craft.backbones.seam import Backbone, Observation, Spec
+from lerobot_policy_craft.bench.race import Work, seconds
 from lerobot_policy_craft.training.batches import Batches
 from lerobot_policy_craft.training.optimiser import Optimiser
 from lerobot_policy_craft.training.recipe import Recipe, make_recipe
@@ -100,14 +100,14 @@ def _check(name: str, recipe: Recipe, tiny: bool, accelerator: Accelerator) -> d
     if cuda:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    step_s = _seconds(lambda: optimiser.update(recipe.steps // 2, step), cuda, repeats=2)  # It stops on a NaN.
+    step_s = _seconds(lambda: optimiser.update(recipe.steps // 2, step), repeats=2)  # It stops on a NaN.
     peak_gib = torch.cuda.max_memory_allocated() / 2**30 if cuda else None
 
     batch = step[0][0]
     one = Observation([images[:1] for images in batch.observation.images], batch.observation.state[:1])
     backbone.eval()
     with torch.no_grad(), optimiser.fast_arithmetic():
-        chunk_s = _seconds(lambda: backbone.sample(one, TEXTS[:1], batch.noise[:1]), cuda, repeats=5)
+        chunk_s = _seconds(lambda: backbone.sample(one, TEXTS[:1], batch.noise[:1]), repeats=5)
         (state, skill), (other_state, other_skill) = (backbone.encode(one, [[text]]) for text in TEXTS[:2])
         alone = backbone.sample(one, TEXTS[:1], batch.noise[:1])
         both = Observation([images[:2] for images in batch.observation.images], batch.observation.state[:2])
@@ -126,13 +126,7 @@ def _check(name: str, recipe: Recipe, tiny: bool, accelerator: Accelerator) -> d
     }
 
 
-def _seconds(work: Callable[[], object], cuda: bool, repeats: int) -> float:
+def _seconds(work: Work, repeats: int) -> float:
     """The median, after one run to warm up."""
-    times = []
-    for _ in range(repeats + 1):
-        began = time.perf_counter()
-        work()
-        if cuda:
-            torch.cuda.synchronize()
-        times.append(time.perf_counter() - began)
-    return median(times[1:])
+    seconds(work)
+    return median(seconds(work) for _ in range(repeats))

@@ -9,6 +9,7 @@ from functools import singledispatch
 
 import torch
 from lerobot.policies.common.flow_matching import make_flow_matching_inputs
+from lerobot.policies.common.vla_utils import pad_vector
 from torch import Tensor
 from torch.nn import functional
 
@@ -58,7 +59,7 @@ def one_pass(backbone: Backbone, seen: Observation, texts: Sequence[str] | None)
 def _(backbone: KeyValueBackbone, seen: Observation, texts: Sequence[str] | None) -> Representation:
     spec, images = backbone.spec, backbone.image_tokens(seen)
     count, limit = images.shape[1], spec.architecture["text_limit"]
-    robot = functional.pad(seen.state, (0, spec.architecture["max_state_dim"] - spec.state_dim))
+    robot = pad_vector(seen.state, spec.architecture["max_state_dim"])
     queries = (backbone.skill_queries if texts else backbone.state_queries) * backbone.embedding_scale
     own, group = backbone.state_tokens(robot), queries.expand(len(robot), -1, -1)
     if texts:
@@ -99,5 +100,5 @@ def _(backbone: Groot, seen: Observation, texts: Sequence[str] | None) -> Repres
     present = [*range(length), *range(start, start + x.shape[1] - length)]
     visible = visible[present][:, present] & functional.pad(real, (length, len(queries)), value=True)[:, None, None]
     tokens = backbone.read(x, deeper, positions[:, present], visible)[:, -len(queries) :]
-    robot = functional.pad(seen.state.clamp(-1, 1), (0, spec.architecture["max_state_dim"] - spec.state_dim))
+    robot = pad_vector(seen.state.clamp(-1, 1), spec.architecture["max_state_dim"])
     return {"tokens": tokens} | ({} if texts else {"robot": robot})

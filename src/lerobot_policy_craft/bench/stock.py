@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from lerobot.policies.common.vla_utils import pad_vector
 from lerobot.policies.groot.groot_n1_7 import GR00TN17
 from torch import Tensor, nn
 from torch.nn import functional
@@ -28,7 +29,7 @@ def stock(backbone: Pretrained, batch: Batch) -> Stock:
     spec, seen = backbone.spec, batch.observation
     prompts = [backbone.prompt(spec, texts[0], row) for texts, row in zip(batch.instructions, seen.state, strict=True)]
     ids, real = backbone.tokens(prompts)
-    state = functional.pad(seen.state, (0, spec.architecture["max_state_dim"] - spec.state_dim))
+    state = pad_vector(seen.state, spec.architecture["max_state_dim"])
     actions = functional.pad(batch.actions, (0, backbone.action_width - spec.action_dim))
     if isinstance(backbone, Groot):
         return _groot(backbone, batch, ids, state, actions)

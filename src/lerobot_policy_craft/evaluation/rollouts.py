@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import batched, islice, starmap
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -111,12 +111,7 @@ def roll_out(player: Player, rollouts: Sequence[Rollout], on_progress: Callable[
     threads = min(torch.get_num_threads(), benchmark.at_once)
     batch: list[_Seat] = []
     with ThreadPoolExecutor(threads) as pool:
-
-        def each(work: Callable[..., None], *columns: Any) -> None:
-            """A few jobs for each thread, as handing one over takes time too."""
-            jobs = batched(zip(*columns, strict=True), max(len(columns[0]) // (4 * threads), 1))
-            list((pool.map if threads > 1 else map)(lambda job: list(starmap(work, job)), jobs))
-
+        each: Any = pool.map if threads > 1 else map
         while True:
             if not player.remembers or all(seat.rollout.finished for seat in batch):
                 batch = [seat for seat in batch if not seat.rollout.finished]
@@ -124,7 +119,7 @@ def roll_out(player: Player, rollouts: Sequence[Rollout], on_progress: Callable[
                 player.reset()
             if not (running := [seat for seat in batch if not seat.rollout.finished]):
                 return
-            each(lambda seat: seat.look(player.image_size), running)
+            list(each(lambda seat: seat.look(player.image_size), running))
             chunks = player.act(
                 {key: np.stack([seat.seen[key] for seat in batch]) for key in batch[0].seen},
                 [seat.rollout.instruction() for seat in batch],
@@ -132,7 +127,7 @@ def roll_out(player: Player, rollouts: Sequence[Rollout], on_progress: Callable[
             )
             if not np.isfinite(chunks).all():
                 raise CraftError("The policy gave an action that is not a number. It is damaged; train it again.")
-            each(lambda seat, chunk: seat.rollout.advance(seat.world, chunk), batch, chunks)
+            list(each(lambda seat, chunk: seat.rollout.advance(seat.world, chunk), batch, chunks))
             on_progress(done := done + sum(seat.rollout.finished for seat in running))
 
 

@@ -63,7 +63,8 @@ class Plan:
 
     def describe(self) -> dict[str, Any]:
         corpus, recipe, fed = self.corpus, self.recipe, self.sampler.feeds()
-        fed -= set() if self.steering else {"bridge"}
+        if not self.steering:
+            fed = fed - {"bridge"}  # Not in place: `feeds` may hand out the sampler's own set.
         cameras = [*corpus.dataset.cameras, *corpus.dataset.depth_cameras]
         return {
             "backbone": self.config.backbone,

@@ -1,6 +1,6 @@
 """Recording a benchmark's demonstrations as a LeRobot dataset."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,7 +14,8 @@ from lerobot_craft.errors import CraftError, choose, needs_extra
 from lerobot_craft.files import atomic, require_unused
 from lerobot_craft.progress import cores, progress
 from lerobot_craft.sim.benchmark import Benchmark, get_benchmark
-from lerobot_craft.sim.demonstrator import demonstrate
+from lerobot_craft.sim.demonstrator import Demonstration
+from lerobot_craft.sim.habits import NO_HABITS, Habits
 from lerobot_craft.sim.render import CAMERAS, RENDERER_VERSION, meshes_at, render
 from lerobot_craft.sim.world import FPS, World
 from lerobot_craft.skills.instruction import Skill
@@ -30,7 +31,8 @@ def collect(
     scenes: int | None = None,
     seed: int = 0,
     image_size: int | None = None,
-    fumbles: float = 0.0,
+    without: Iterable[str] = (),
+    fumbles: float | None = None,
     teleop: str | None = None,
 ) -> Origin:
     """Record every demonstrated combination from each of the same training scenes. Failed attempts are dropped.
@@ -41,8 +43,9 @@ def collect(
     chosen, out = get_benchmark(benchmark), Path(out)
     scenes = (50 if teleop else 300) if scenes is None else scenes
     image_size = (256 if teleop else 64) if image_size is None else image_size
-    if scenes < 1 or not 16 <= image_size <= 1024 or image_size % 2 or not 0 <= fumbles <= 1:
-        raise CraftError("Give at least 1 scene, an even image size from 16 to 1024, and fumbles from 0 to 1.")
+    if scenes < 1 or not 16 <= image_size <= 1024 or image_size % 2:
+        raise CraftError("Give at least 1 scene, and an even image size from 16 to 1024.")
+    habits = NO_HABITS if teleop else Habits.without(without, fumbles)
     require_unused(out)
     chosen.scene("train", seed, 0)
     by_hand = _teleoperate(chosen, out, scenes, seed, teleop, fumbles) if teleop else {}
@@ -55,14 +58,14 @@ def collect(
                 rng = np.random.default_rng([seed, scene, number, 1])
                 states, actions, steps = [], [], []
                 images: dict[str, list[np.ndarray]] = {key: [] for key in keys.values()}
-                script = demonstrate(chosen, world, combination, rng, fumble=rng.random() < fumbles)
+                script = Demonstration(chosen, world, combination, rng, habits)
                 for action, step in _replay(world, by_hand[scene, number]) if teleop else script:
                     states.append(world.state())
                     actions.append(action)
                     steps.append(step)
                     for camera, key in keys.items():
                         images[key].append(render(world, camera, image_size))
-                if combination in chosen.achieved(world):
+                if combination in chosen.achieved(world) if teleop else script.succeeded:
                     task = tuple(map(Skill, chosen.entities, combination))
                     if not teleop:
                         truth.append(segments(task, [steps.index(i) for i in range(1, len(task))], len(steps)))
@@ -91,7 +94,8 @@ def collect(
             image_size=image_size,
             meshes=meshes_at(image_size),
             demonstrator=teleop or "script",
-            fumbles=fumbles,
+            habits=list(habits.names),
+            fumbles=habits.fumbles,
             mujoco=mujoco.__version__,
             renderer=RENDERER_VERSION,
             attempts=scenes * len(chosen.demonstrated),
@@ -102,7 +106,7 @@ def collect(
 
 
 def _teleoperate(
-    benchmark: Benchmark, out: Path, scenes: int, seed: int, device: str, fumbles: float
+    benchmark: Benchmark, out: Path, scenes: int, seed: int, device: str, fumbles: float | None
 ) -> dict[tuple[int, int], np.ndarray]:
     spacemouse = choose("device", device, {"keyboard": False, "spacemouse": True})
     if fumbles:

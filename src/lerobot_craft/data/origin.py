@@ -16,6 +16,8 @@ class Origin(Document):
     image_size: int
     meshes: str = "simple"
     demonstrator: str = "script"
+    habits: list[str] = []
+    """Those of a person that the script had."""
     fumbles: float
     mujoco: str
     renderer: int

@@ -1,7 +1,7 @@
 """What a benchmark is, and how one is found by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
@@ -10,11 +10,13 @@ import numpy as np
 from lerobot_craft.errors import CraftError, choose
 from lerobot_craft.plugins import discover
 from lerobot_craft.sim import benchmarks
+from lerobot_craft.sim.moves import Moves, Script, go_home
 from lerobot_craft.sim.render import CAMERAS, render, view
 from lerobot_craft.sim.scene import Prop
 from lerobot_craft.sim.world import Layout, World
 
 SPLITS = {"train": 0, "validation": 1, "test": 2}
+_CLEAR_OF_PROPS_M = 0.09
 
 type Combination = tuple[str, ...]
 """One entity for each operation."""
@@ -60,7 +62,7 @@ class Benchmark(Suite):
     props: tuple[Prop, ...]
     entities: Mapping[str, tuple[str, ...]]
     """The operations in order, each with the entities that it can take."""
-    moves: Mapping[str, Callable[[World, str], Iterator[np.ndarray]]]
+    moves: Mapping[str, Script]
     """The scripted demonstrator's move for each operation."""
 
     @abstractmethod
@@ -70,6 +72,10 @@ class Benchmark(Suite):
     @property
     def combinations(self) -> list[Combination]:
         return list(product(*self.entities.values()))
+
+    def go_home(self, world: World) -> Moves:
+        """The demonstrator's way back to rest, once the last operation is done."""
+        return go_home(world, _CLEAR_OF_PROPS_M)
 
     def scene(self, split: str, seed: int, index: int, recording: Combination | None = None) -> World:
         """Scene number `index` of a split. Splits and seeds draw from separate random streams."""

@@ -1,34 +1,121 @@
-"""The scripted demonstrator: a benchmark's moves, carried out by an unsteady hand."""
+"""The scripted demonstrator: a benchmark's moves, carried out with a person's habits."""
 
+import math
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 
 import numpy as np
 
-from lerobot_craft.sim import moves
+from lerobot_craft.sim import manner
 from lerobot_craft.sim.benchmark import Benchmark, Combination
+from lerobot_craft.sim.habits import ALL_HABITS, Habits
+from lerobot_craft.sim.moves import Moves, toward
 from lerobot_craft.sim.scene import TABLE_Z_M
 from lerobot_craft.sim.world import World
 
+_PATIENCE = 4  # A demonstrator gives up after this many times the steps that a policy is allowed.
+_TREMOR = np.array([0.2, 0.2, 0.1])  # Fresh noise at each step, as a share of full speed along x, y and z.
+_TREMOR_KEPT = 0.8  # From one step to the next.
+_RESTING_TREMOR = 0.03  # The same for a hand that means to keep still.
+_STEADIEST = 0.15  # The share of the tremor that is left close to the table.
+_STEADY_BELOW_M = 0.02
+_STEADYING_M = 0.06
 
-def demonstrate(
-    benchmark: Benchmark, world: World, combination: Combination, rng: np.random.Generator, fumble: bool = False
-) -> Iterator[tuple[np.ndarray, int]]:
-    """Yield each action and the index of its operation, while `world` still shows the moment before it.
 
-    The arm executes the action plus slowly varying noise. So the recording visits states off the ideal path
-    and holds the action that corrects each of them, which is what a policy needs once it strays.
+class Demonstration:
+    """One episode. Iterating carries it out in `world`.
+
+    It yields each action and the index of its operation, while `world` still shows the moment before that action.
+    The first wait belongs to the first operation, and the way home to the last.
     """
 
-    def script() -> Iterator[tuple[np.ndarray, int]]:
-        for index, (operation, entity) in enumerate(zip(benchmark.entities, combination, strict=True)):
-            failed = moves.fumble(world, entity, rng) if fumble and operation == "pick" else ()
-            for action in chain(failed, benchmark.moves[operation](world, entity)):
-                yield action, index
+    def __init__(
+        self,
+        benchmark: Benchmark,
+        world: World,
+        combination: Combination,
+        rng: np.random.Generator,
+        habits: Habits = ALL_HABITS,
+    ) -> None:
+        self.succeeded = False
+        """Whether the goal held when the last operation ended. The way home cannot undo a press."""
+        self._benchmark = benchmark
+        self._world = world
+        self._combination = combination
+        self._rng = rng
+        self._streams = habits.streams(rng)
+        self._fumbles = rng.random() < habits.fumbles
+        self._pace = manner.pace(world, self._streams["uneven-speed"]) if "uneven-speed" in habits else lambda: 1.0
+        self._gripper = world.resting_gripper
+        self._tremor = np.zeros(3)
 
-    tremor = np.zeros(3)
-    for action, index in islice(script(), benchmark.max_steps):
-        yield world.command(action), index
-        tremor = 0.8 * tremor + rng.normal(0, (0.2, 0.2, 0.1))
-        care = np.clip((world.grip_m[2] - TABLE_Z_M - 0.02) / 0.06, 0.15, 1)
-        world.step(world.command(action + np.concatenate([tremor * care, np.zeros(4)])))
+    def __iter__(self) -> Iterator[tuple[np.ndarray, int]]:
+        for count, recorded in enumerate(self._episode()):
+            if count == _PATIENCE * self._benchmark.max_steps:
+                self.succeeded = False
+                return
+            yield recorded
+
+    def _episode(self) -> Iterator[tuple[np.ndarray, int]]:
+        for action in self._wait():
+            yield action, 0
+        for index, (operation, entity) in enumerate(zip(self._benchmark.entities, self._combination, strict=True)):
+            for action in self._carry_out(self._moves(operation, entity), entity):
+                yield action, index
+        self.succeeded = self._combination in self._benchmark.achieved(self._world)
+        for action in chain(self._go_home(), self._wait()):
+            yield action, len(self._combination) - 1
+
+    def _moves(self, operation: str, entity: str) -> Moves:
+        script = self._benchmark.moves[operation]
+        if self._fumbles and operation == "pick":
+            yield from manner.missed_grasp(script, self._world, entity, self._streams["missed-grasps"])
+        moves = script(self._world, entity)
+        if rng := self._streams.get("overshoot"):
+            moves = manner.overshooting(moves, self._world, entity, rng)
+        yield from moves
+
+    def _go_home(self) -> Iterator[np.ndarray]:
+        if "return-to-rest" in self._streams:
+            yield from self._carry_out(self._benchmark.go_home(self._world), None)
+
+    def _wait(self) -> Iterator[np.ndarray]:
+        if rng := self._streams.get("waits"):
+            yield from self._keep_still(manner.wait_s(rng), rng)
+
+    def _carry_out(self, moves: Moves, entity: str | None) -> Iterator[np.ndarray]:
+        if rng := self._streams.get("bowed-paths"):
+            moves = manner.bowed(moves, rng)
+        for move in moves:
+            if rng := self._streams.get("pauses"):
+                about_to_grip = move[6] != self._gripper and entity is not None and manner.is_near(self._world, entity)
+                yield from self._keep_still(manner.pause_s(self._world, rng, about_to_grip), rng)
+            self._gripper = move[6]
+            pace = self._pace()
+            self._tremor = _TREMOR_KEPT * self._tremor + self._rng.normal(0, _TREMOR)
+            yield from self._step(np.append(move[:6] * pace, move[6]), self._tremor * self._unsteadiness() * pace)
+
+    def _unsteadiness(self) -> float:
+        """A hand takes more care near the table."""
+        height_m = self._world.grip_m[2] - TABLE_Z_M
+        return min(max((height_m - _STEADY_BELOW_M) / _STEADYING_M, _STEADIEST), 1)
+
+    def _keep_still(self, seconds: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        place_m = self._world.stopping_point_m
+        for _ in range(math.floor(seconds * self._world.fps)):
+            yield from self._step(toward(self._world, place_m, self._gripper), rng.normal(0, _RESTING_TREMOR, 3))
+
+    def _step(self, move: np.ndarray, tremor: np.ndarray) -> Iterator[np.ndarray]:
+        """Yield the action to record, then step.
+
+        Without `recorded-tremor` that is the action that was meant. The recording then visits states off the ideal
+        path and holds the correction of each, which helps a policy and which no person can give.
+        """
+        world = self._world
+        shaken = np.concatenate([np.clip(move[:3] + tremor, -1, 1), move[3:]])
+        executed = world.command(shaken)
+        yield executed if "recorded-tremor" in self._streams else world.command(move)
+        world.step(executed)
+
+
+demonstrate = Demonstration

@@ -1,6 +1,7 @@
 """Scripted skills. Each reads the world as it is now and yields the next action, so it corrects any disturbance."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
 from itertools import repeat
 
 import numpy as np
@@ -10,6 +11,39 @@ from lerobot_craft.sim.world import CLOSE, OPEN, World
 
 _FULL_SPEED_M = 0.03  # The error at which the command saturates.
 _ARRIVED_M = 0.012
+_AT_POINT_M = 0.006
+
+type Moves = Iterator[np.ndarray]
+"""Each is a change of the hand's position and rotation, from -1 to 1, and `OPEN` or `CLOSE`."""
+type Script = Callable[[World, str], Moves]
+"""The moves that do one operation to the entity named."""
+
+
+def hold(gripper: float, up: float = 0.0) -> np.ndarray:
+    """Stay over the same spot."""
+    return np.array([0, 0, up, 0, 0, 0, gripper])
+
+
+def lasting(world: World, seconds: float, move: np.ndarray) -> Moves:
+    return repeat(move, round(seconds * world.fps))
+
+
+def toward(world: World, point_m: np.ndarray, gripper: float) -> np.ndarray:
+    """A step along the straight line to a point."""
+    offset_m = point_m - world.stopping_point_m
+    return np.array([*offset_m / max(math.hypot(*offset_m), _FULL_SPEED_M), 0, 0, 0, gripper])
+
+
+def go_to(world: World, point_m: np.ndarray, gripper: float, within_m: float = _AT_POINT_M) -> Moves:
+    while math.dist(world.grip_m, point_m) > within_m:
+        yield toward(world, point_m, gripper)
+
+
+def go_home(world: World, clear_m: float) -> Moves:
+    """Rise to `clear_m` above the table, and go back to where the hand started."""
+    while world.grip_m[2] < TABLE_Z_M + clear_m:
+        yield hold(OPEN, up=1)
+    yield from go_to(world, world.home_m, world.resting_gripper)
 
 
 def _toward(world: World, target: str, height_m: float, gripper: float) -> tuple[np.ndarray, bool]:
@@ -25,7 +59,7 @@ def _toward(world: World, target: str, height_m: float, gripper: float) -> tuple
     return np.array([*across, up, 0, 0, 0, gripper]), distance < _ARRIVED_M and height < height_m + _ARRIVED_M
 
 
-def _reach(world: World, target: str, height_m: float, gripper: float) -> Iterator[np.ndarray]:
+def _reach(world: World, target: str, height_m: float, gripper: float) -> Moves:
     while True:
         action, arrived = _toward(world, target, height_m, gripper)
         if arrived:
@@ -33,7 +67,7 @@ def _reach(world: World, target: str, height_m: float, gripper: float) -> Iterat
         yield action
 
 
-def pick(world: World, name: str) -> Iterator[np.ndarray]:
+def pick(world: World, name: str) -> Moves:
     height_m = world.props[name].height_m / 2
     yield from _reach(world, name, height_m, OPEN)
     for _ in range(4):
@@ -42,23 +76,12 @@ def pick(world: World, name: str) -> Iterator[np.ndarray]:
         yield action
 
 
-def fumble(world: World, name: str, rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """A failed pick: close on the air above the object, or lift it a little and lose it."""
-    if rng.random() < 0.5:
-        yield from _reach(world, name, world.props[name].height_m + 0.025, OPEN)
-        yield from repeat(np.array([0, 0, 0, 0, 0, 0, CLOSE]), int(rng.integers(6, 10)))
-    else:
-        yield from pick(world, name)
-    yield from repeat(np.array([0, 0, 0.7, 0, 0, 0, CLOSE]), int(rng.integers(2, 8)))
-    yield from repeat(np.array([0, 0, 0.3, 0, 0, 0, OPEN]), int(rng.integers(6, 10)))
-
-
-def place(world: World, name: str) -> Iterator[np.ndarray]:
+def place(world: World, name: str) -> Moves:
     yield from _reach(world, name, world.props[name].height_m + 0.025, CLOSE)
     yield from repeat(np.array([0, 0, 0.5, 0, 0, 0, OPEN]), 7)
 
 
-def press(world: World, name: str) -> Iterator[np.ndarray]:
+def press(world: World, name: str) -> Moves:
     """Bring the closed fingertips down on it, and push."""
     height_m = world.props[name].height_m
     yield from _reach(world, name, height_m + 0.01, CLOSE)

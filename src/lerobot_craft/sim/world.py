@@ -30,6 +30,8 @@ class World:
     state_names: tuple[str, ...] = (*"xyz", *(f"axis_angle_{axis}" for axis in "xyz"), "left_finger", "right_finger")
     action_names: tuple[str, ...] = (*(f"delta_{axis}" for axis in (*"xyz", "roll", "pitch", "yaw")), "gripper")
     action_limit = 1.0
+    fps = FPS
+    resting_gripper = OPEN
 
     def __init__(self, props: tuple[Prop, ...], layout: Layout, rng: np.random.Generator) -> None:
         self.props = {prop.name: prop for prop in props}
@@ -44,6 +46,7 @@ class World:
         for name, prop in self.props.items():
             self.put(name, (*layout[name], TABLE_Z_M + prop.height_m / 2))
         self._goal_quat = self._hand_quat()
+        self.home_m = self.grip_m
 
     def put(self, name: str, position_m: tuple[float, float, float] | np.ndarray) -> None:
         body = self.model.body(name)
@@ -95,6 +98,11 @@ class World:
     @property
     def grip_m(self) -> np.ndarray:
         return self.data.site_xpos[self._site].copy()
+
+    @property
+    def stopping_point_m(self) -> np.ndarray:
+        """Where the grip would come to rest if the moves stopped now."""
+        return self.grip_m
 
     def position_m(self, name: str) -> np.ndarray:
         return self.data.xpos[self._bodies[name]].copy()

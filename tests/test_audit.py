@@ -81,7 +81,7 @@ def test_the_fewest_recordings_over_several_datasets(tmp_path):
 def test_it_finds_what_would_kill_a_run_and_changes_nothing(dataset_copy):
     assert [problem.episode for problem in audit(dataset_copy).problems] == [None]  # No rotation is ever commanded.
     edit_column(dataset_copy, "action", lambda rows: rows[2].__setitem__(1, np.nan))
-    edit_column(dataset_copy, "timestamp", lambda rows: rows.__setitem__(70, 9.0))
+    edit_column(dataset_copy, "timestamp", lambda rows: rows.__setitem__(rows.index(0.0, 1) + 5, 9.0))
     edit_json(dataset_copy / "meta/stats.json", lambda stats: stats["action"].pop("q01"))
     outside, wrist = sorted(dataset_copy.rglob("file-001.mp4"))
     outside.write_bytes(outside.read_bytes()[: outside.stat().st_size * 15 // 16])

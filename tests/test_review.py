@@ -60,7 +60,7 @@ def test_a_person_corrects_by_keyboard_and_by_drag(server, page):
     page.mouse.up()
     expect(page.locator("#status")).to_have_text("Saved")
 
-    segment(server.desk.dataset.root, server.desk.path)
+    segment(server.desk.dataset.roots, server.desk.path)
     assert saved(server) == [("person", False, [0, 40]), ("person", False, [0, 19]), ("person", False, [])]
 
 

@@ -136,7 +136,7 @@ def test_a_rerun_keeps_corrections_and_never_loses_them(tmp_path):
         (lambda labels: move_boundary(labels, 1, 22, 20), "episode 1, segment 1 .* overlap"),
         (lambda labels: move_boundary(labels, 1, 0, 0), "episode 1, segment 0 .* not after its start"),
         (lambda labels: labels["episodes"][1]["segments"][1].update(end=90), "episode 1 ends at frame 90"),
-        (lambda labels: labels["episodes"][1].update(episode=7), "episode 7, which the dataset lacks"),
+        (lambda labels: labels["episodes"][1].update(episode=7, content=None), "episode 7, which the dataset lacks"),
         (lambda labels: labels["episodes"][1].update(episode=0), "episode 0 is listed twice"),
         (lambda labels: labels.update(version=2), "Upgrade"),
     ],

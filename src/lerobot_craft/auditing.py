@@ -1,8 +1,10 @@
 """`craft audit`: what a dataset, or a list of instructions, can teach."""
 
 from collections import Counter
+from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import BaseModel
 
@@ -13,6 +15,9 @@ from lerobot_craft.skills.catalogue import Catalogue
 from lerobot_craft.skills.corrections import Corrections
 from lerobot_craft.skills.coverage import Coverage
 from lerobot_craft.skills.instruction import Skill, Task, tidy
+
+if TYPE_CHECKING:
+    from lerobot_craft.data.survey import Survey
 
 ENOUGH_EXECUTIONS = 5
 """A rule of thumb. The skill loss needs 2 to work at all, and the paper's smallest experiment has 20."""
@@ -46,32 +51,33 @@ class Audit(Document):
     to_record: list[Count]
     """The fewest further recordings that give every skill of a new combination enough executions."""
     skip: list[int]
-    """Episodes that `craft train` must be told to leave out. Listed when one dataset is audited."""
+    """Episodes that `craft train` must be told to leave out. They are numbered on through the datasets."""
     verdict: str
 
 
 def audit(*paths: str | Path, skills: str | Path | None = None, write_skills: str | Path | None = None) -> Audit:
-    """Each path is a dataset or a text file with one instruction a line. They are pooled, and never changed."""
+    """Each path is a dataset, a folder of datasets, or a text file of instructions. They are pooled, never changed."""
     if not paths:
         raise CraftError("Give at least one dataset or text file.")
     if write_skills and Path(write_skills).exists():
         raise CraftError(f"{write_skills} exists, and is left as it is. Give --write-skills a new file name.")
     corrections = Corrections.read(skills)
     texts = Counter(line for path in paths if Path(path).is_file() for line in _lines(Path(path)))
-    listed, problems, surveys = bool(texts), [], []
+    listed = bool(texts)
+    problems: list[Problem] = []
+    surveys: list[Survey] = []
     if sources := [path for path in paths if not Path(path).is_file()]:
-        from lerobot_craft.data.survey import Survey  # Kept out of a text file's audit, which takes a moment.
+        from lerobot_craft.data.survey import survey  # Kept out of a text file's audit, which takes a moment.
 
-        surveys = list(map(Survey, sources))
-        texts.update(text for survey in surveys for text in survey.instructions.values())
+        surveys, problems = survey(sources)
+        texts.update(text for surveyed in surveys for text in surveyed.instructions.values())
 
     catalogue = Catalogue(texts, corrections)
     resolved = {text: catalogue.resolve(text) for text in texts}
     coverage = catalogue.coverage(resolved.values())
     meanings = {text: found.skills or tidy(text) for text, found in resolved.items() if any(map(str.isalnum, text))}
-    for source, survey in zip(sources, surveys, strict=True):
-        found = [*survey.problems, *survey.shortcut(meanings)]
-        problems += [p.model_copy(update={"message": f"{source}: {p.message}"}) for p in found] if paths[1:] else found
+    for surveyed in surveys:
+        problems += [*surveyed.problems, *surveyed.shortcut(meanings)]
     problems += [
         Problem(message=f"{text!r} is not split into skills: {resolved[text].doubt}. Give them in a --skills file.")
         for text in meanings
@@ -106,14 +112,14 @@ def audit(*paths: str | Path, skills: str | Path | None = None, write_skills: st
         look_alikes=catalogue.look_alikes,
         scarce_skills=[Scarce(skill=skill, executions=count) for skill, count in scarce.items()],
         to_record=_to_record(coverage, lacking),
-        skip=surveys[0].damaged if len(paths) == len(surveys) == 1 else [],
+        skip=sorted(episode for surveyed in surveys for episode in surveyed.damaged),
         verdict=_verdict(len(set(meanings.values())), coverage, new, set(scarce)),
     )
 
 
-def instructions_in(path: str | Path) -> list[str]:
-    """Those of a dataset or a text file, each once."""
-    if Path(path).is_file():
+def instructions_in(path: str | Path | Sequence[str | Path]) -> list[str]:
+    """Those of a text file, or of one or more datasets, each once."""
+    if isinstance(path, str | Path) and Path(path).is_file():
         return list(dict.fromkeys(line.strip() for line in _lines(Path(path))))
     from lerobot_craft.data.dataset import Dataset
 

@@ -1,229 +1,83 @@
-"""Reading a LeRobot dataset (v3 or v2.1) in place, one data file at a time.
+"""One or more LeRobot datasets, read in place as if they were one."""
 
-LeRobot's own reader imports PyTorch, refuses v2.1, and answers a damaged folder with a download.
-"""
-
-import hashlib
-import json
-import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import cached_property
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations, groupby
+from typing import Any, Self
 
-import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
+from lerobot_craft.data.folder import Folder, reading
+from lerobot_craft.data.mismatch import mismatches
+from lerobot_craft.data.recording import ACTION, STATE, Episode, Recording
+from lerobot_craft.data.sources import Sources, open_folders
 from lerobot_craft.errors import CraftError
 
-STATE, ACTION = "observation.state", "action"
+__all__ = ["ACTION", "ON_THE_ARM", "STATE", "Dataset", "Episode", "Recording", "Sources", "reading"]
+
 ON_THE_ARM = re.compile(r"wrist|hand|gripper|image2|ego", re.IGNORECASE)
 """Names of cameras that move with the hand."""
 
 
-@dataclass(frozen=True)
-class Episode:
-    index: int
-    length: int
-    data_file: Path
-    videos: dict[str, tuple[Path, float]]
-    """For each video camera, its file and the second at which this episode starts there."""
-
-
-@dataclass(frozen=True)
-class Recording:
-    """An episode's per-frame columns."""
-
-    episode: Episode
-    state: np.ndarray  # (frame, dimension); no dimensions if the dataset has no state.
-    action: np.ndarray  # (frame, dimension)
-    timestamps_s: np.ndarray
-    tasks: list[str]  # The instruction at each frame.
-    subtasks: list[tuple[int, str]]  # The first frame and text of each subtask that the dataset marks.
-
-    @property
-    def instruction(self) -> str:
-        return self.tasks[0]
-
-    @property
-    def digest(self) -> str:
-        return hashlib.sha256(self.state.tobytes() + self.action.tobytes()).hexdigest()[:16]
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn whatever a damaged file raises into an error that names it."""
-    try:
-        yield
-    except CraftError:
-        raise
-    except (OSError, ValueError, KeyError, TypeError, IndexError, AttributeError, pa.ArrowException) as error:
-        fault = "is missing" if not path.exists() else f"is damaged ({type(error).__name__}: {error})"
-        raise CraftError(f"{path} {fault}. Restore it from a copy, or download the dataset again.") from error
-
-
-def locate(source: str | Path) -> Path:
-    """A dataset's folder: as given, where LeRobot records by that id, or downloaded from the Hub."""
-    path = Path(source).expanduser()
-    if path.exists():
-        return path
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(source)) or path.parent.is_dir():
-        raise CraftError(f"There is no dataset at {source}. Give the folder that holds meta/info.json, or a Hub id.")
-    from huggingface_hub import constants, errors, snapshot_download
-
-    recorded = Path(os.environ.get("HF_LEROBOT_HOME", Path(constants.HF_HOME, "lerobot"))).expanduser() / path
-    if recorded.is_dir():
-        return recorded
-    try:
-        return Path(snapshot_download(str(source), repo_type="dataset"))
-    except (OSError, errors.HFValidationError) as error:
-        raise CraftError(
-            f"{source} is not a folder, and the Hub did not serve a dataset of that name ({type(error).__name__}). "
-            "Check the spelling and the network, and run `hf auth login` if it is private."
-        ) from error
-
-
 class Dataset:
-    def __init__(self, source: str | Path) -> None:
-        self.root = root = locate(source)
-        info_path = root / "meta" / "info.json"
-        if not info_path.is_file():
-            raise CraftError(f"{root} is not a LeRobot dataset. Give the folder that holds meta/info.json.")
-        with reading(info_path):
-            self._info = info = json.loads(info_path.read_bytes())
-            self.version: str = info["codebase_version"]
-            self.fps = float(info["fps"])
-            self.features: dict[str, dict[str, Any]] = info["features"]
-            if not self.version.startswith(("v2.", "v3.")):
-                raise CraftError(f"{root} is in LeRobot format {self.version}. Convert it to v3.0 or v2.1.")
-            if ACTION not in self.features or not self.fps > 0:
-                raise CraftError(f"{info_path} needs a positive 'fps' and a feature named {ACTION!r}. Add them.")
-            pictures = {key: ft for key, ft in self.features.items() if ft["dtype"] in ("video", "image")}
-            self.depth_cameras = [key for key, ft in pictures.items() if _is_depth(ft)]
-            self.cameras = {key: _height_width(ft) for key, ft in pictures.items() if not _is_depth(ft)}
-            self.widths = {key: int(np.prod(self.features.get(key, {"shape": 0})["shape"])) for key in (STATE, ACTION)}
-        self.episodes = sorted(self._read_episodes(), key=lambda episode: episode.index)
-        if not self.episodes:
-            raise CraftError(f"{root} lists no episodes. If it was being recorded, finish or finalize the recording.")
+    """Episodes are numbered on through the datasets in the order given. All must share a robot, rate and cameras."""
+
+    def __init__(self, sources: Sources) -> None:
+        self._join(open_folders(sources))
+
+    @classmethod
+    def of(cls, folders: Sequence[Folder]) -> Self:
+        """Datasets that are open already. Their episodes keep their numbers."""
+        dataset = cls.__new__(cls)
+        dataset._join(folders)
+        return dataset
+
+    def _join(self, folders: Sequence[Folder]) -> None:
+        self.folders = list(folders)
+        for pair in combinations(self.folders, 2):
+            if faults := list(mismatches(*pair)):
+                raise CraftError(" ".join(faults))
+        first = self.folders[0]
+        self.roots = [folder.root for folder in self.folders]
+        self.root = first.root
+        self.fps = first.fps
+        self.widths = first.widths
+        self.cameras = first.cameras
+        """The height and width of each colour camera. Frames of the later datasets are scaled to these."""
+        self.depth_cameras = list(dict.fromkeys(key for folder in self.folders for key in folder.depth_cameras))
+        self.features: dict[str, dict[str, Any]] = {
+            key: feature
+            for key, feature in first.features.items()
+            if all(key in folder.features for folder in self.folders)
+        }
+        """Those that every dataset has, as the first describes them."""
+        self.episodes = [episode for folder in self.folders for episode in folder.episodes]
+        self._episodes = {episode.index: episode for episode in self.episodes}
+        self._folders = {folder.root: folder for folder in self.folders}
 
     def names(self, key: str) -> list[str]:
-        """The name of each dimension of a vector feature; blank where the dataset gives none."""
-        names = self.features.get(key, {}).get("names") or []
-        if isinstance(names, dict):
-            names = [name for group, value in names.items() for name in (value if isinstance(value, list) else [group])]
-        return list(map(str, names)) if len(names) == self.widths[key] else [""] * self.widths[key]
+        """The name of each dimension of a vector feature; blank where no dataset gives one."""
+        return max((folder.names(key) for folder in self.folders), key=any)
 
-    def recordings(self, episodes: list[Episode] | None = None) -> Iterator[Recording]:
+    def describe(self, episode_index: int) -> str:
+        """Such as "episode 43 (episode 3 of so101/ball)", or just "episode 3" of a single dataset."""
+        episode = self.episode(episode_index)
+        if len(self.folders) == 1 and episode.index == episode.stored_index:
+            return f"episode {episode.index}"
+        return f"episode {episode.index} (episode {episode.stored_index} of {self.folder_of(episode).name})"
+
+    def episode(self, index: int) -> Episode:
+        return self._episodes[index]
+
+    def folder_of(self, episode: Episode) -> Folder:
+        return self._folders[episode.root]
+
+    def recordings(self, episodes: Iterable[Episode] | None = None) -> Iterator[Recording]:
         """These episodes, or all, in order. Memory holds one data file at a time."""
-        wanted = [STATE, ACTION, "timestamp", "task_index", "subtask_index", "language_persistent"]
-        for episode, rows in self.rows(episodes or self.episodes, [key for key in wanted if key in self.features]):
-            with reading(episode.data_file):
-                state, action = (_vectors(rows, key, self.widths[key]) for key in (STATE, ACTION))
-                times = rows["timestamp"].to_numpy()
-                tasks = [self._tasks[i] for i in rows["task_index"].to_numpy().tolist()]
-                recording = Recording(episode, state, action, times, tasks, self._subtasks(rows, times))
-            yield recording
+        for folder, own in groupby(self.episodes if episodes is None else episodes, key=self.folder_of):
+            yield from folder.recordings(own)
 
-    def rows(self, episodes: list[Episode], columns: list[str]) -> Iterator[tuple[Episode, pa.Table]]:
+    def rows(self, episodes: Iterable[Episode], columns: list[str]) -> Iterator[tuple[Episode, pa.Table]]:
         """The given columns of each episode."""
-        path = None
-        for episode in episodes:
-            with reading(episode.data_file):
-                if path != episode.data_file:
-                    path = episode.data_file
-                    with pq.ParquetFile(path) as file:
-                        table = file.read(["episode_index", "frame_index", *columns])
-                    table = table.sort_by([("episode_index", "ascending"), ("frame_index", "ascending")])
-                    owners = table["episode_index"].to_numpy()
-                start, end = np.searchsorted(owners, [episode.index, episode.index + 1])
-                if end - start != episode.length or end == start:
-                    raise ValueError(f"episode {episode.index} has {end - start} rows, listed as {episode.length}")
-            yield episode, table.slice(start, episode.length)
-
-    def _read_episodes(self) -> Iterator[Episode]:
-        videos = [key for key in self.cameras if self.features[key]["dtype"] == "video"]
-        if self.version.startswith("v2."):
-            path = self.root / "meta" / "episodes.jsonl"
-            with reading(path):
-                for row in _json_lines(path):
-                    index = row["episode_index"]
-                    where = {"episode_index": index, "episode_chunk": index // self._info["chunks_size"]}
-                    clips = {key: (self._path("video_path", video_key=key, **where), 0.0) for key in videos}
-                    yield Episode(index, row["length"], self._path("data_path", **where), clips)
-            return
-        for path in sorted((self.root / "meta" / "episodes").glob("*/*.parquet")):
-            with reading(path), pq.ParquetFile(path) as file:
-                columns = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
-                for row in file.read(columns).to_pylist():
-                    clips = {
-                        key: (
-                            self._path("video_path", video_key=key, **_file_of(row, f"videos/{key}")),
-                            row[f"videos/{key}/from_timestamp"],
-                        )
-                        for key in videos
-                    }
-                    data_file = self._path("data_path", **_file_of(row, "data"))
-                    yield Episode(row["episode_index"], row["length"], data_file, clips)
-
-    def _path(self, template: str, **fields: object) -> Path:
-        return self.root / self._info[template].format(**fields)
-
-    @cached_property
-    def _tasks(self) -> dict[int, str]:
-        if self.version.startswith("v3."):
-            return self._texts("task")
-        with reading(path := self.root / "meta" / "tasks.jsonl"):
-            return {row["task_index"]: row["task"] or "" for row in _json_lines(path)}
-
-    @cached_property
-    def _subtask_texts(self) -> dict[int, str]:
-        return self._texts("subtask") if (self.root / "meta" / "subtasks.parquet").is_file() else {}
-
-    def _texts(self, kind: str) -> dict[int, str]:
-        """A table of numbered texts. Pandas stores the text as its index, with or without a name."""
-        with reading(path := self.root / "meta" / f"{kind}s.parquet"), pq.ParquetFile(path) as file:
-            columns = file.read().to_pydict()
-            texts = columns.get(kind) or columns["__index_level_0__"]
-            return {index: text or "" for index, text in zip(columns[f"{kind}_index"], texts, strict=True)}
-
-    def _subtasks(self, rows: pa.Table, times: np.ndarray) -> list[tuple[int, str]]:
-        if "language_persistent" in rows.column_names:
-            marks = [row for row in rows["language_persistent"][0].as_py() or [] if row["style"] == "subtask"]
-            return sorted((int(np.abs(times - row["timestamp"]).argmin()), row["content"] or "") for row in marks)
-        if "subtask_index" in rows.column_names and self._subtask_texts:
-            numbers = rows["subtask_index"].to_numpy()
-            starts = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist()]
-            return [(start, self._subtask_texts.get(numbers[start], "")) for start in starts]
-        return []
-
-
-def _file_of(row: dict[str, Any], prefix: str) -> dict[str, int]:
-    return {name: row[f"{prefix}/{name}"] for name in ("chunk_index", "file_index")}
-
-
-def _json_lines(path: Path) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in path.read_bytes().splitlines() if line.strip()]
-
-
-def _is_depth(feature: dict[str, Any]) -> bool:
-    info = feature.get("info") or feature.get("video_info") or {}
-    return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
-
-
-def _height_width(feature: dict[str, Any]) -> tuple[int, int]:
-    a, b, c = feature["shape"]
-    return (b, c) if a <= 4 < c else (a, b)
-
-
-def _vectors(rows: pa.Table, key: str, width: int) -> np.ndarray:
-    if not width:
-        return np.zeros((len(rows), 0), np.float32)
-    column = rows[key]
-    while pa.types.is_nested(column.type):
-        column = pc.list_flatten(column)
-    return column.to_numpy().astype(np.float32).reshape(len(rows), width)
+        for folder, own in groupby(episodes, key=self.folder_of):
+            yield from folder.rows(own, columns)

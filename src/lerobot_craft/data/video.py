@@ -40,24 +40,37 @@ type Request = tuple[Episode, Sequence[int]]
 
 def read_frames(dataset: Dataset, camera: str, requests: Sequence[Request]) -> Iterator[np.ndarray]:
     """Each requested frame in turn, as (height, width, 3) uint8. Neighbouring requests share an open file."""
-    if dataset.features[camera]["dtype"] == "image":
-        tables = dataset.rows([episode for episode, _ in requests], [camera])
-        for (episode, rows), (_, frames) in zip(tables, requests, strict=True):
-            for frame in frames:
-                with reading(episode.data_file):
-                    image = Image.open(io.BytesIO(rows[camera][frame]["bytes"].as_py())).convert("RGB")
-                yield np.asarray(image)
-        return
+    height, width = dataset.cameras[camera]
+    for folder, own in groupby(requests, key=lambda request: dataset.folder_of(request[0])):
+        read = _from_images if folder.features[camera]["dtype"] == "image" else _from_videos
+        for frame in read(dataset, camera, list(own)):
+            if folder.cameras[camera] == (height, width):
+                yield frame
+            else:
+                yield np.asarray(Image.fromarray(frame).resize((width, height), Image.Resampling.BILINEAR))
+
+
+def _from_images(dataset: Dataset, camera: str, requests: Sequence[Request]) -> Iterator[np.ndarray]:
+    tables = dataset.rows([episode for episode, _ in requests], [camera])
+    for (episode, rows), (_, frames) in zip(tables, requests, strict=True):
+        for frame in frames:
+            with reading(episode.data_file):
+                image = Image.open(io.BytesIO(rows[camera][frame]["bytes"].as_py())).convert("RGB")
+            yield np.asarray(image)
+
+
+def _from_videos(dataset: Dataset, camera: str, requests: Sequence[Request]) -> Iterator[np.ndarray]:
     for path, group in groupby(requests, key=lambda request: request[0].videos[camera][0]):
         with reading(path), av.open(str(path)) as container:
             container.streams.video[0].thread_count = 1  # Callers decode several files side by side.
             for episode, frames in group:
-                yield from _decode(container, dataset.fps, camera, episode, frames)
+                yield from _decode(container, dataset, camera, episode, frames)
 
 
 def _decode(
-    container: av.container.InputContainer, fps: float, camera: str, episode: Episode, frames: Sequence[int]
+    container: av.container.InputContainer, dataset: Dataset, camera: str, episode: Episode, frames: Sequence[int]
 ) -> Iterator[np.ndarray]:
+    fps = dataset.fps
     path, start_s = episode.videos[camera]
     stream = container.streams.video[0]
     decoded: Iterator[av.VideoFrame] = iter(())
@@ -72,7 +85,7 @@ def _decode(
                 break
         if position != wanted:
             raise CraftError(
-                f"{path} lacks frame {wanted} of episode {episode.index}. "
+                f"{path} lacks frame {wanted} of {dataset.describe(episode.index)}. "
                 f"Restore the video, or leave the episode out with --skip {episode.index}."
             )
         yield frame.to_ndarray(format="rgb24")

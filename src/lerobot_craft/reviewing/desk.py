@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from lerobot_craft.data.dataset import Dataset, Episode, Recording
+from lerobot_craft.data.dataset import Dataset, Episode, Recording, Sources
 from lerobot_craft.data.video import FOR_SCRUBBING, read_frames, video_writer
 from lerobot_craft.errors import CraftError
 from lerobot_craft.segmentation.gripper import signals
 from lerobot_craft.segmentation.motion import MotionSegmenter
-from lerobot_craft.segmentation.segment import catalogue_of, label, read_labels
+from lerobot_craft.segmentation.renumber import fingerprints, renumbered
+from lerobot_craft.segmentation.segment import catalogue_of, label
 from lerobot_craft.skills.labels import EpisodeLabels, Labels, segments
 
 _LONGEST_SIDE_PX = 640
@@ -21,19 +22,20 @@ VIDEO_FPS = 20
 
 
 class Desk:
-    def __init__(self, dataset: str | Path, labels: str | Path, skills: str | Path | None) -> None:
-        self.dataset, self.path = Dataset(dataset), Path(labels)
+    def __init__(self, dataset: Sources, labels: str | Path, skills: str | Path | None) -> None:
+        self.dataset = Dataset(dataset)
+        self.path = Path(labels)
         self._catalogue = catalogue_of(self.dataset, skills)
         self._motion = MotionSegmenter(self.dataset, self._catalogue.instructions)
         if not self.path.exists():
             label(self.dataset, self._catalogue, self._motion).write(self.path)
-        self._labels = {e.episode: e for e in read_labels(self.path, self.dataset.recordings()).episodes}
-        self._episodes = {episode.index: episode for episode in self.dataset.episodes}
+        self._fingerprints = fingerprints(self.dataset.recordings())
+        self._labels = self._read()
         self._saving = Lock()
 
     def listing(self) -> list[dict[str, Any]]:
         """Doubtful episodes first."""
-        rows = [{"episode": index, "doubtful": self._of(index).needs_review} for index in self._episodes]
+        rows = [{"episode": index, "doubtful": self._of(index).needs_review} for index in self._fingerprints]
         return sorted(rows, key=lambda row: not row["doubtful"])
 
     def detail(self, index: int) -> dict[str, Any]:
@@ -41,6 +43,7 @@ class Desk:
         traces = [signals(recording)[:, gripper.dimension] * gripper.closing for gripper in self._motion.grippers]
         return {
             "episode": index,
+            "name": self.dataset.describe(index),
             "instruction": recording.instruction,
             "length": recording.episode.length,
             "fps": self.dataset.fps,
@@ -75,17 +78,21 @@ class Desk:
         found = [] if transitions is None else segments(task, transitions, length)
         verdict = EpisodeLabels(episode=index, segments=found, source="person", content=recording.digest)
         with self._saving:  # Read again, so that an edit made to the file in the meantime is kept.
-            episodes = {episode.episode: episode for episode in Labels.read(self.path).episodes} | {index: verdict}
+            episodes = self._read() | {index: verdict}
             Labels(episodes=[episodes[key] for key in sorted(episodes)]).write(self.path)
             self._labels = episodes
+
+    def _read(self) -> dict[int, EpisodeLabels]:
+        entries = renumbered(self.path, Labels.read(self.path).episodes, self._fingerprints)
+        return {entry.episode: entry for entry in entries}
 
     def _of(self, index: int) -> EpisodeLabels:
         return self._labels.get(index) or EpisodeLabels(episode=index, needs_review=True, note="it has no labels yet")
 
     def _episode(self, index: int) -> Episode:
-        if index not in self._episodes:
+        if index not in self._fingerprints:
             raise CraftError(f"The dataset has no episode {index}. Reload the page.")
-        return self._episodes[index]
+        return self.dataset.episode(index)
 
     def _recording(self, index: int) -> Recording:
         return next(self.dataset.recordings([self._episode(index)]))

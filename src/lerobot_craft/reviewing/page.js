@@ -28,7 +28,7 @@ async function open(number) {
     if (row !== rows[place]) return;
     episode = loaded;
     episode.transitions = episode.skills.slice(1).map((_, i) => episode.transitions[i] ?? null);
-    $("h1").textContent = `Episode ${episode.episode}: ${episode.instruction}`;
+    $("h1").textContent = `${episode.name.replace(/^e/, "E")}: ${episode.instruction}`;
     $("#note").textContent = episode.doubtful ? `Check this one: ${episode.note}.` : "";
     report("");
     drawGrippers();

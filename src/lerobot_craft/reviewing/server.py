@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pydantic import StrictInt, TypeAdapter
 
+from lerobot_craft.data.dataset import Sources
 from lerobot_craft.errors import CraftError
 from lerobot_craft.progress import say
 from lerobot_craft.reviewing.desk import Desk
@@ -84,7 +85,7 @@ def _episode(route: str) -> int:
 
 
 def review(
-    dataset: str | Path,
+    dataset: Sources,
     labels: str | Path = "labels.json",
     *,
     skills: str | Path | None = None,

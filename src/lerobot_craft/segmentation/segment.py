@@ -1,14 +1,14 @@
-"""`craft segment`: labels for a whole dataset, from the best source that each episode has."""
+"""`craft segment`: labels for whole datasets, from the best source that each episode has."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal
 
-from lerobot_craft.data.dataset import Dataset, Recording
+from lerobot_craft.data.dataset import Dataset, Recording, Sources
 from lerobot_craft.errors import CraftError
 from lerobot_craft.progress import progress
 from lerobot_craft.segmentation.motion import Finding, MotionSegmenter
+from lerobot_craft.segmentation.renumber import fingerprints, renumbered
 from lerobot_craft.skills.catalogue import Catalogue
 from lerobot_craft.skills.corrections import Corrections
 from lerobot_craft.skills.instruction import Instruction, Task
@@ -19,7 +19,7 @@ type Segmenter = Callable[[Recording, Instruction], Finding]
 
 
 def segment(
-    dataset: str | Path,
+    dataset: Sources,
     out: str | Path,
     *,
     skills: str | Path | None = None,
@@ -32,7 +32,8 @@ def segment(
     """
     if server and not vlm:
         raise CraftError("--server needs --vlm, the name of the model that it serves.")
-    data, out = Dataset(dataset), Path(out)
+    data = Dataset(dataset)
+    out = Path(out)
     catalogue = catalogue_of(data, skills)
     _corrected(out, data)  # Refuse a file that is not ours before any work is done.
     if vlm:
@@ -74,48 +75,24 @@ def label(
                 found, labels.note = segmenter(recording, instruction) if len(instruction.skills) > 1 else Finding([])
                 labels.segments = [] if found is None else segments(instruction.skills, found, length)
             labels.needs_review = bool(labels.note)
-            labels.proposed = _digest(labels)
+            labels.proposed = labels.digest
             episodes.append(labels)
             update(len(episodes))
     return Labels(episodes=episodes)
 
 
 def read_labels(path: str | Path, recordings: Iterable[Recording]) -> Labels:
-    """A label file, checked against the recordings that it claims to describe."""
-    labels = Labels.read(Path(path))
-    _check(path, labels.episodes, recordings)
-    return labels
-
-
-def _check(path: str | Path, episodes: Iterable[EpisodeLabels], recordings: Iterable[Recording]) -> None:
-    waiting = {episode.episode: episode for episode in episodes}
-    for recording in recordings if waiting else ():
-        if (labels := waiting.pop(recording.episode.index, None)) is None:
-            continue
-        if labels.content not in (None, recording.digest):
-            raise CraftError(
-                f"{path} describes another recording as episode {labels.episode}: the dataset differs or has changed. "
-                "Run `craft segment` with a new --out."
-            )
-        if labels.segments and labels.segments[-1].end != recording.episode.length:
-            raise CraftError(
-                f"In {path}, episode {labels.episode} ends at frame {labels.segments[-1].end}. "
-                f"It has {recording.episode.length} frames, so end its last segment there."
-            )
-    if waiting:
-        raise CraftError(f"{path} labels episode {next(iter(waiting))}, which the dataset lacks. Remove that entry.")
-
-
-def _digest(labels: EpisodeLabels) -> str:
-    return hashlib.sha256(repr((labels.segments, labels.needs_review)).encode()).hexdigest()[:8]
+    """A label file, checked against the recordings that it describes, and numbered as they are now."""
+    entries = Labels.read(Path(path)).episodes
+    return Labels(episodes=renumbered(Path(path), entries, fingerprints(recordings)))
 
 
 def _corrected(path: Path, dataset: Dataset) -> dict[int, EpisodeLabels]:
-    if not path.exists():
+    entries = Labels.read(path).episodes if path.exists() else []
+    if not any(entry.corrected for entry in entries):
         return {}
-    kept = [e for e in Labels.read(path).episodes if e.source == "person" or e.proposed != _digest(e)]
-    _check(path, kept, dataset.recordings())
-    return {episode.episode: episode for episode in kept}
+    kept = renumbered(path, entries, fingerprints(dataset.recordings()), corrected_only=True)
+    return {entry.episode: entry for entry in kept}
 
 
 def _from_subtasks(recording: Recording, task: Task) -> list[Segment]:

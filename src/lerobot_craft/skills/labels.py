@@ -1,5 +1,6 @@
 """The label file: where each skill of each episode starts and ends."""
 
+import hashlib
 from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
@@ -30,13 +31,22 @@ class EpisodeLabels(BaseModel):
     note: str = ""
     source: Literal["motion", "vlm", "dataset", "simulator", "person"] = "person"
     content: str | None = None
-    """A digest of the recording that these labels describe."""
+    """A digest of the recording that these labels describe. It finds the recording when the numbers change."""
     proposed: str | None = None
     """A digest of the labels as a segmenter wrote them. If they differ now, a person has corrected them."""
 
     @property
     def task(self) -> Task:
         return tuple(Skill(segment.operation, segment.entity) for segment in self.segments)
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(repr((self.segments, self.needs_review)).encode()).hexdigest()[:8]
+
+    @property
+    def corrected(self) -> bool:
+        """Whether a person wrote or changed these labels."""
+        return self.source == "person" or self.proposed != self.digest
 
     @model_validator(mode="after")
     def _segments_follow_each_other(self) -> Self:

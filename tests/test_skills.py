@@ -67,7 +67,9 @@ def test_any_text_parses_and_every_mention_is_in_it(verb, text):
     found = parse(verb + text)
     assert bool(found.skills) != bool(found.doubt)
     for skill in found.skills:
-        assert all(found.text[a:b].lower().split() == skill.entity.split() for a, b in found.mentions[skill.entity])
+        names = [found.text[start:end].lower().split() for start, end in found.mentions[skill.entity]]
+        assert names[0] == skill.entity.split()
+        assert all(set(name) <= set(names[0]) for name in names)
 
 
 def test_the_shared_instructions(outside_data):
@@ -120,6 +122,11 @@ def test_a_counterfactual_changes_the_entity_and_no_other_word():
     texts = ["Please GRAB  the Red Mug, then set it into a sink!", "put the fork on the tray"]
     assert counterfactuals(texts, 1, "tray") == ["Please GRAB  the Red Mug, then set it into a tray!"]
     assert counterfactuals(texts, 0, "fork") == ["Please GRAB  the fork, then set it into a sink!"]
+
+
+def test_a_thing_that_is_named_twice_changes_in_both_places():
+    texts = ["grab the red mug and put the mug in the sink", "put the fork on the tray"]
+    assert counterfactuals(texts, 0, "fork") == ["grab the fork and put the fork in the sink"]
 
 
 def test_tied_slots_change_together_and_never_once_one_is_done():

@@ -10,8 +10,8 @@ from lerobot.policies.rtc.configuration_rtc import RTCConfig
 from lerobot_craft.errors import CraftError
 from lerobot_policy_craft.backbones.seam import Spec
 
-FORMAT_VERSION = 2
-"""It added `lookups` and `shared_prefix` to `architecture`. A policy of version 1 has neither."""
+FORMAT_VERSION = 3
+"""Version 2 added `lookups` and `shared_prefix` to `architecture`, and version 3 added `phrasebook`."""
 
 
 @PreTrainedConfig.register_subclass("craft")
@@ -32,6 +32,8 @@ class CraftConfig(PreTrainedConfig):
     instructions: list[str] = field(default_factory=list)
     """Those that it was trained on, and their skills, to warn when it is asked for something else."""
     skills: list[list[str]] = field(default_factory=list)
+    phrasebook: dict[str, Any] | None = None
+    """From `Phrasebook.to_json`. With None, the policy reads every instruction as it stands."""
     data: str = ""
     """A digest of what it was trained on."""
     simulator: dict[str, Any] = field(default_factory=dict)

@@ -18,6 +18,7 @@ from torch import Tensor, nn
 from lerobot_craft.errors import CraftError
 from lerobot_craft.skills.instruction import describe, find
 from lerobot_craft.skills.parse import parse
+from lerobot_craft.skills.phrasebook import Phrasebook
 from lerobot_policy_craft import hardware
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Field, Observation, Source
@@ -52,7 +53,8 @@ class CraftPolicy(PreTrainedPolicy):
         self.vision_only = None if config.guidance is None else deepcopy(self.backbone)
         self._method = None if config.calibration is None else get_method(config.method)
         self.remembers = bool(self._method and self._method.remembers)
-        self._checked = set(config.instructions)
+        self.phrasebook = None if config.phrasebook is None else Phrasebook.from_json(config.phrasebook)
+        self._readings: dict[str, str] = {}
         self.init_rtc_processor()
         self.reset()
 
@@ -85,7 +87,7 @@ class CraftPolicy(PreTrainedPolicy):
         actions = batch[ACTION]
         valid = ~batch.get("action_is_pad", torch.zeros_like(actions[..., 0], dtype=torch.bool))
         time = self.backbone.flow_time(torch.rand(len(actions), device=actions.device))
-        instructions = [[text] for text in batch["task"]]
+        instructions = [[self._read(text)] for text in batch["task"]]
         flow = Batch(self.observation(batch), instructions, actions, valid, valid, self.noise(len(actions)), time)
         loss = losses(self.backbone, flow)["flow"]
         return loss, {"flow": loss.item()}
@@ -118,6 +120,7 @@ class CraftPolicy(PreTrainedPolicy):
     @torch.no_grad()
     def sample(self, batch: dict[str, Any], instructions: list[str], noise: Tensor | None, **guidance: Any) -> Tensor:
         """A chunk under any instructions at all, even blank ones."""
+        instructions = [self._read(text) for text in instructions]
         noise = self.noise(len(instructions)) if noise is None else noise.to(self.config.device)
         with hardware.inference(noise.device):
             return self.backbone.integrate(self._field(self.observation(batch), instructions), noise, **guidance)
@@ -132,7 +135,7 @@ class CraftPolicy(PreTrainedPolicy):
 
     @torch.no_grad()
     def select_action(self, batch: dict[str, Any], noise: Tensor | None = None, **_: Any) -> Tensor:
-        instructions = self._instructions(batch)
+        instructions = [self._read(text) for text in self._instructions(batch)]
         if not self._action_queue or instructions != self._queued_for:
             chunk = self.predict_action_chunk(batch, noise)
             self._action_queue = deque(chunk[:, : self.config.n_action_steps].unbind(dim=1))
@@ -144,18 +147,38 @@ class CraftPolicy(PreTrainedPolicy):
         texts = [task] if isinstance(task, str) else list(task or [])
         if not texts or not all(text and text.strip() for text in texts):
             raise CraftError("This policy needs an instruction. Give one as the task, such as --task='pick the cube'.")
-        for text in set(texts) - self._checked:
-            self._checked.add(text)
-            self._warn_if_unknown(text)
         return texts
 
-    def _warn_if_unknown(self, text: str) -> None:
+    def _read(self, text: str) -> str:
+        """What the model is told for `text`. Each text is looked up, and reported on, once."""
+        if text not in self._readings:
+            self._readings[text] = self._look_up(text) if text.strip() else text
+        return self._readings[text]
+
+    def _look_up(self, text: str) -> str:
+        if self.phrasebook is None:
+            if text not in self.config.instructions and (fault := self._fault(text)):
+                logger.warning("%r %s.", text, fault)
+            return text
+        standard = self.phrasebook.look_up(text)
+        if standard is None:
+            fault = self._fault(text) or "matches no kind of task that was demonstrated"
+            example = self.phrasebook.example
+            logger.warning("%r is read as it stands. An instruction that works is %r. Yours %s.", text, example, fault)
+            return text
+        if standard != text:
+            logger.info("%r is read as %r.", text, standard)
+        return standard
+
+    def _fault(self, text: str) -> str | None:
+        """What `text` asks for that was never demonstrated, if that can be told."""
         entities = {entity for _, entity in self.config.skills}
-        if skills := parse(text, entities).skills:
-            if unknown := [skill for skill in skills if list(skill) not in self.config.skills]:
-                logger.warning("%r names a skill that was never demonstrated: %s.", text, describe(tuple(unknown)))
-        elif not any(find(entity, text) for entity in entities):
-            logger.warning("%r names nothing that was demonstrated.", text)
+        skills = parse(text, entities).skills
+        if unknown := tuple(skill for skill in skills if list(skill) not in self.config.skills):
+            return f"names a skill that was never demonstrated: {describe(unknown)}"
+        if not skills and not any(find(entity, text) for entity in entities):
+            return "names nothing that was demonstrated"
+        return None
 
     def observation(self, batch: dict[str, Any]) -> Observation:
         if missing := [key for key in self.config.input_features or {} if key not in batch]:

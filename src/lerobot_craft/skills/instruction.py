@@ -43,6 +43,28 @@ class Instruction:
     """Where the text names each entity. A pronoun is no mention: it follows what it refers to."""
     doubt: str = ""
 
+    def spelled(self) -> list[tuple[Span, str]]:
+        """Every mention with its entity, in the order of the text."""
+        return sorted((span, entity) for entity, spans in self.mentions.items() for span in spans)
+
+    def gaps(self) -> list[str]:
+        """The text before, between and after the mentions."""
+        spans = [span for span, _ in self.spelled()]
+        starts = [0, *(end for _, end in spans)]
+        ends = [*(start for start, _ in spans), len(self.text)]
+        return [self.text[start:end] for start, end in zip(starts, ends, strict=True)]
+
+    def filled(self, task: Task) -> "Instruction":
+        """This wording as an instruction for `task`, with every entity under the name that `task` gives it."""
+        names = {old.entity: new.entity for old, new in zip(self.skills, task, strict=True)}
+        mentions: dict[str, tuple[Span, ...]] = dict.fromkeys(names.values(), ())
+        text, *later_gaps = self.gaps()
+        for (_, entity), gap in zip(self.spelled(), later_gaps, strict=True):
+            name = names[entity]
+            mentions[name] += ((len(text), len(text) + len(name)),)
+            text += name + gap
+        return Instruction(text, task, mentions)
+
     def reworded(self, task: Task) -> str:
         """This text, with each entity replaced by the one that `task` has in its place."""
         edits = {

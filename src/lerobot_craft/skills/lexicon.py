@@ -44,3 +44,51 @@ DIRECTION = _any(
     "left, right, forward, forwards, backward, backwards, up, down, upward, upwards, downward, downwards, away,"
     "clockwise, counterclockwise, anticlockwise, counter-clockwise, over, aside, in half, shut, open, closed, out"
 )
+
+# The rest is for the phrasebook, which asks whether two wordings mean the same.
+
+COURTESY = _any(
+    "please, kindly, thanks, thank you, for me, for us, hey, hi, hello, ok, okay, alright, just, simply, robot,"
+    "can you, could you, would you, will you, would you mind, if you can, if you could, if you would, go ahead and,"
+    "i want, i need, i'd like, i would like, i want you to, i need you to, i'd like you to, i would like you to,"
+    "you should, you must, you need to, you have to, let's, try to, help me, your task is to, your job is to,"
+    "the task is to, the goal is to, task, time to, it's time to, now, carefully, gently, safely, neatly"
+)
+WITH_THE_ARM = r"(?:with|using) (?:the |your )?(?:robot )?(?:arm|hand|gripper)"
+SEQUENCE = _any("and, then, next, finally, lastly, also, afterwards, afterward, after that, go and")
+DETERMINER = _any("the, a, an, this, that, my, your")
+SPEED = _any("slowly, quickly")
+
+IN = _any("in, into, in to, inside, inside of, within")
+ON = _any("on, onto, on to, on top of, on the top of, atop, upon")
+TO = _any("to, over to")
+SAME_RELATION = {"beside": "next to", "underneath": "under", "beneath": "under", "toward": "towards"}
+PARTICLES = {
+    "pick": {"up"},
+    "place": {"down", "back", "away"},
+    "press": {"down", "on"},
+    "open": {"up"},
+    "close": {"up"},
+    "turn_on": {"on"},
+    "turn_off": {"off"},
+}
+"""Words that add nothing to an operation's verb, as in "pick up"."""
+
+PRESS = _any("press, push, tap, click, hit, poke, depress")
+"""One operation, where the thing is a button."""
+IRREGULAR_VERBS = {"took": "take", "taken": "take", "brought": "bring", "held": "hold", "laid": "lay"}
+COLOUR = _any("red, green, blue, yellow, orange, purple, pink, black, white, grey, brown, cyan, magenta, silver, gold")
+SAME_THING = {
+    "block": "cube",
+    "brick": "cube",
+    "sphere": "ball",
+    "mug": "cup",
+    "dish": "plate",
+    "cloth": "towel",
+    "hob": "stove",
+    "refrigerator": "fridge",
+    "carton": "box",
+    "trashcan": "bin",
+}
+"""Nouns that people use for one another, each with the one that stands for its group."""
+SPELLINGS = {"gray": "grey", "center": "centre", "knives": "knife", "shelves": "shelf"}

@@ -98,15 +98,24 @@ class _Reader:
         name = str(thing.without_start(lx.ARTICLE))
         return self._holding and (not thing or thing.is_(lx.PRONOUN) or f" {name} " in f" {self.skills[-1].entity} ")
 
+    def _mention_held(self, thing: _Phrase) -> None:
+        """Note a second naming of what was just picked, which must change whenever the first one does."""
+        name = thing.without_start(lx.ARTICLE)
+        if name and not name.is_(lx.PRONOUN):
+            self.mentions[self.skills[-1].entity].append((name.spans[0][0], name.spans[-1][1]))
+
     def _take(self, rest: _Phrase) -> None:
         if any(re.fullmatch(lx.TOWARD, word) and not after.is_(_BARE_SIDE + ".*") for _, word, after in _places(rest)):
             self._put(rest)
-        elif not self._is_held(rest):
+        elif self._is_held(rest):
+            self._mention_held(rest)
+        else:
             self._add("pick", rest.without_start("(?:out|off)"))
 
     def _put(self, rest: _Phrase) -> None:
         places = _places(rest)
         if places and self._is_held(places[0][0]):
+            self._mention_held(places[0][0])
             self._add("place", places[0][2] or self._last("open", "place"))
             return
         thing, target = self._split(rest, places)

@@ -6,6 +6,7 @@ called, such as `str | None`. Delete this file when `tests/test_draccus_repair.p
 
 import sys
 from argparse import ArgumentParser
+from typing import Any
 
 from draccus.wrappers.field_wrapper import FieldWrapper
 
@@ -18,7 +19,8 @@ def _add_action(field: FieldWrapper, parser: ArgumentParser) -> None:
     if annotation is None or callable(annotation):
         parser.add_argument(*field.option_strings, **options)
         return
-    action = parser.add_argument(*field.option_strings, **(options | {"type": str}))
+    accepted: dict[str, Any] = dict(options, type=str)
+    action = parser.add_argument(*field.option_strings, **accepted)
     action.type = annotation  # draccus shows it in --help, and reads the values themselves as YAML.
 
 

@@ -24,6 +24,7 @@ FILLER = _any(
     "please, robot, can you, could you, now, first, then, next, finally, also, carefully, gently, slowly, quickly,"
     "afterwards, after that, go and, go"
 )
+SIGN_OFF = _any("please, thanks, thank you, for me")
 ARTICLE = _any("the, a, an")
 PRONOUN = _any("it, them")
 BEYOND_SKILLS = _any(
@@ -37,7 +38,7 @@ UPON = _any("on top of, on the top of, on, in, inside of, inside, within, atop, 
 BESIDE = _any(
     "next to, close to, beside, near, by, under, underneath, beneath, below, behind, above, over, between, at"
 )
-PREPOSITION = f"(?:{BESIDE}|{UPON}|{TOWARD})"
+PREPOSITION = f"(?:{TOWARD}|{UPON}|{BESIDE})"  # In this order, or "over to" would be read as "over".
 SOURCE = _any("from, out of, off of, off")
 SIDE = _any("left, right, front, back, middle, center, centre, top, bottom, rear, side, corner, edge, far, near")
 DIRECTION = _any(
@@ -45,17 +46,23 @@ DIRECTION = _any(
     "clockwise, counterclockwise, anticlockwise, counter-clockwise, over, aside, in half, shut, open, closed, out"
 )
 
-# The rest is for the phrasebook, which asks whether two wordings mean the same.
-
 COURTESY = _any(
-    "please, kindly, thanks, thank you, for me, for us, hey, hi, hello, ok, okay, alright, just, simply, robot,"
+    "please, pls, kindly, thanks, thank you, for me, for us, hey, hi, hello, ok, okay, alright, just, simply, robot,"
     "can you, could you, would you, will you, would you mind, if you can, if you could, if you would, go ahead and,"
     "i want, i need, i'd like, i would like, i want you to, i need you to, i'd like you to, i would like you to,"
     "you should, you must, you need to, you have to, let's, try to, help me, your task is to, your job is to,"
-    "the task is to, the goal is to, task, time to, it's time to, now, carefully, gently, safely, neatly"
+    "the task is to, the goal is to, task :, time to, it's time to, now, carefully, gently, safely, neatly,"
+    "i'd love it if, i'd like it if, it would be great if, do me a favor and, do me a favour and, how about,"
+    "remember to, why don't you, we need to, i'd love, we need, we want, cheers, thanks a lot, thank you very much,"
+    "be sure to, right now, right away, for now, possibly, all you have to do is, the robot should,"
+    "your goal is to, goal :"
 )
+"""Words that only make a command of a request."""
+
+# The rest is for the phrasebook, which asks whether two wordings mean the same.
+
 WITH_THE_ARM = r"(?:with|using) (?:the |your )?(?:robot )?(?:arm|hand|gripper)"
-SEQUENCE = _any("and, then, next, finally, lastly, also, afterwards, afterward, after that, go and")
+SEQUENCE = _any("and, &, then, next, finally, lastly, also, afterwards, afterward, after that, after which, go and")
 DETERMINER = _any("the, a, an, this, that, my, your")
 SPEED = _any("slowly, quickly")
 
@@ -74,8 +81,13 @@ PARTICLES = {
 }
 """Words that add nothing to an operation's verb, as in "pick up"."""
 
-PRESS = _any("press, push, tap, click, hit, poke, depress")
+PRESS = _any("press, push, tap, click, hit, poke, depress, ring, punch")
 """One operation, where the thing is a button."""
+CASUAL_PUT = _any(
+    "pop, plop, plonk, plunk, chuck, slip, slot, tuck, sit, rest, shift, tidy, tidy up, stash, add, send, sort,"
+    "transport, park, drop off, put away, file, land, pile"
+)
+CASUAL_TAKE = _any("take hold of, get hold of, grab hold of, snatch, seize, clasp, pinch, snag, hoist, nab")
 IRREGULAR_VERBS = {"took": "take", "taken": "take", "brought": "bring", "held": "hold", "laid": "lay"}
 COLOUR = _any("red, green, blue, yellow, orange, purple, pink, black, white, grey, brown, cyan, magenta, silver, gold")
 SAME_THING = {
@@ -83,6 +95,7 @@ SAME_THING = {
     "brick": "cube",
     "sphere": "ball",
     "mug": "cup",
+    "marker": "pen",
     "dish": "plate",
     "cloth": "towel",
     "hob": "stove",

@@ -69,7 +69,8 @@ class _Reader:
         if len(matches) > MAX_WORDS:
             raise _UnsureError(f"it has more than {MAX_WORDS} words")
         rest = _Phrase(tuple(m[0].lower() for m in matches), tuple(m.span() for m in matches))
-        rest = rest.without_start(rf"(?:{lx.FILLER}|[,.]|\d+)").without_end("(?:[,;.!?]|please)")
+        rest = rest.without_start(rf"(?:{lx.COURTESY}|{lx.FILLER}|[,.]|\d+)")
+        rest = rest.without_end(f"(?:[,;.!?]|{lx.SIGN_OFF})")
         while breaks := rest.splits(_BREAK):
             clause, _, rest = breaks[0]
             self._clause(clause)

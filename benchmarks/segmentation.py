@@ -1,45 +1,75 @@
-"""A segmenter's accuracy against known boundaries.
+"""A segmenter's accuracy against known boundaries, and its speed.
 
 craft collect pick-place --fumbles 0.5 --seed 1 --out fumbled
 python benchmarks/segmentation.py fumbled
 python benchmarks/segmentation.py DATASET --truth 0:34 1:61 --vlm HuggingFaceTB/SmolVLM2-256M-Video-Instruct
+
+A boundary is right if it is within 3 frames of the true one, or the arm stands still between the two.
 """
 
 import argparse
 import time
+from collections import Counter
 
-from lerobot_craft.data.dataset import Dataset
+import numpy as np
+
+from lerobot_craft.data.dataset import STATE, Dataset, Recording
 from lerobot_craft.data.origin import TRUE_LABELS_FILE
+from lerobot_craft.segmentation.gripper import arm_dimensions, unwrapped
 from lerobot_craft.segmentation.motion import MotionSegmenter
-from lerobot_craft.segmentation.segment import Segmenter, catalogue_of
+from lerobot_craft.segmentation.segment import Segmenter, catalogue_of, read_labels
 from lerobot_craft.segmentation.vlm import VlmSegmenter
-from lerobot_craft.skills.labels import Labels
 
-parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("dataset")
+NEAR_FRAMES = 3
+STILL = 0.05  # Of the furthest that the arm goes from its first pose.
+
+parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+parser.add_argument("datasets", nargs="+")
 parser.add_argument("--truth", nargs="+", help="EPISODE:FRAME of each first boundary. Default: the simulator's")
+parser.add_argument("--unnamed", action="store_true", help="Hide the names of the dimensions from the segmenter")
 parser.add_argument("--vlm")
 parser.add_argument("--server")
 args = parser.parse_args()
 
-dataset = Dataset(args.dataset)
+dataset = Dataset(args.datasets)
+truth: dict[int, list[int]] = {}
 if args.truth:
-    truth = {int(episode): int(frame) for episode, frame in (pair.split(":") for pair in args.truth)}
+    truth = {int(episode): [int(frame)] for episode, frame in (pair.split(":") for pair in args.truth)}
 else:
-    truth = {e.episode: e.segments[1].start for e in Labels.read(dataset.root / TRUE_LABELS_FILE).episodes}
+    for folder in dataset.folders:
+        labels = read_labels(folder.root / TRUE_LABELS_FILE, dataset.recordings(folder.episodes))
+        truth |= {entry.episode: [segment.start for segment in entry.segments[1:]] for entry in labels.episodes}
+names = dataset.names(STATE)
+arm = arm_dimensions(names, [i for i, name in enumerate(names) if "gripper" not in name and "finger" not in name])
+if args.unnamed:
+    for folder in dataset.folders:
+        for feature in folder.features.values():
+            feature["names"] = None
+
+
+def verdict(recording: Recording, found: list[int]) -> str:
+    pairs = [sorted(pair) for pair in zip(found, truth[recording.episode.index], strict=False)]
+    apart = [(first, last) for first, last in pairs if last - first > NEAR_FRAMES]
+    if not apart:
+        return f"within {NEAR_FRAMES} frames"
+    path = unwrapped(recording.state[:, arm])
+    reach = np.linalg.norm(path - path[0], axis=1).max()
+    moved = max(np.linalg.norm(path[first : last + 1] - path[first], axis=1).max() for first, last in apart)
+    return "within the same stillness" if moved < STILL * reach else "wrong"
+
+
+began = time.monotonic()
 instructions = catalogue_of(dataset, None).instructions
 segmenter: Segmenter = (
     VlmSegmenter(dataset, args.vlm, args.server) if args.vlm else MotionSegmenter(dataset, instructions)
 )
-began, errors = time.monotonic(), []
-for recording in dataset.recordings([episode for episode in dataset.episodes if episode.index in truth]):
+verdicts: Counter[str] = Counter()
+for recording in dataset.recordings(episode for episode in dataset.episodes if episode.index in truth):
     transitions, doubt = segmenter(recording, instructions[recording.instruction])
-    if transitions:
-        errors.append(abs(transitions[0] - truth[recording.episode.index]))
-    else:
-        print(f"Episode {recording.episode.index} is flagged: {doubt}")
-print(
-    f"{sum(error <= 3 for error in errors)} of {len(truth)} within 3 frames; {len(truth) - len(errors)} flagged;",
-    end=" ",
-)
-print(f"largest error {max(errors, default=None)} frames; {time.monotonic() - began:.1f} s")
+    outcome = "flagged" if doubt or transitions is None else verdict(recording, transitions)
+    verdicts[outcome] += 1
+    if outcome in ("flagged", "wrong"):
+        index = recording.episode.index
+        print(f"{dataset.describe(index)} is {outcome}: found {transitions}, true {truth[index]}. {doubt}")
+counts = ", ".join(f"{count} {outcome}" for outcome, count in verdicts.most_common())
+print(f"Of {len(truth)} episodes: {counts}; {time.monotonic() - began:.1f} s")

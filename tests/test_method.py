@@ -1,34 +1,36 @@
 """The losses against a slow, literal reading of the paper."""
 
 import math
-from dataclasses import astuple, replace
 
 import pytest
 import torch
 from models import ALL_BACKBONES, TEXTS, make_backbone, observe
 
 from lerobot_policy_craft.backbones.seam import Observation
-from lerobot_policy_craft.method.blend import blend
-from lerobot_policy_craft.method.losses import NO_SAMPLE, Batch, Bridges, losses
+from lerobot_policy_craft.method.losses import NO_SAMPLE, Batch, Lesson, losses
+from lerobot_policy_craft.method.plus.blends import blend
 from lerobot_policy_craft.training.recipe import Recipe
 
 
 def make_batch(backbone):
-    """Six demonstrated rows and one blended, with episodes and operations that end inside some chunks."""
-    steps, lengths = torch.arange(backbone.spec.chunk_size), torch.tensor([[4], [3]])
+    """Six demonstrated rows and one made up, with episodes and operations that end inside some chunks."""
+    steps = torch.arange(backbone.spec.chunk_size)
+    chunk = (len(steps), backbone.spec.action_dim)
     return Batch(
         observation=observe(7),
         instructions=[TEXTS[:3], TEXTS[1:2], TEXTS[2:], TEXTS[3:], TEXTS[:1], TEXTS[1:3], TEXTS[2:3]],
-        actions=torch.randn(7, len(steps), backbone.spec.action_dim) * torch.arange(1, 8)[:, None, None] / 3,
-        valid=steps < torch.tensor([[4], [2], [4], [3], [4], [1], [3]]),
-        within=steps < torch.tensor([[2], [2], [4], [1], [3], [1], [2]]),
+        actions=torch.randn(6, *chunk) * torch.arange(1, 7)[:, None, None] / 3,
+        valid=steps < torch.tensor([[4], [2], [4], [3], [4], [1]]),
+        within=steps < torch.tensor([[2], [2], [4], [1], [3], [1]]),
         noise=torch.randn(7, len(steps), backbone.action_width),
         time=backbone.flow_time(torch.rand(7)),
         comparisons=[[0, 4, 1, 2, 3], [1, 5, 0, 2, NO_SAMPLE], [3, 2, 5, NO_SAMPLE, NO_SAMPLE]],
         changing=[(0, 1, 3), (2, 1, 4), (5, 1, 0)],
         preserving=[(0, 2, 0)],
-        blends=1,
-        bridges=Bridges([(2, 1), (0, 1)], torch.randn(2, len(steps), backbone.spec.action_dim), steps < lengths),
+        lessons=[
+            Lesson("blend", [(6, 0)], torch.randn(1, *chunk), steps < torch.tensor([[2]])),
+            Lesson("bridge", [(2, 1), (0, 1)], torch.randn(2, *chunk), steps < torch.tensor([[4], [3]])),
+        ],
     )
 
 
@@ -72,14 +74,16 @@ def literal(backbone, batch, tau):
         "skill": mean([contrast(*comparison) for comparison in batch.comparisons]),
         "change": transfer(batch.changing),
         "preserve": transfer(batch.preserving),
-        "blend": mean(errors(6, z(6)[1], batch.within)),
-        "bridge": mean(
-            [
-                error
-                for (i, number), actions, keep in zip(*astuple(batch.bridges), strict=True)
-                for error in errors(i, z(i, number)[1], keep.expand(7, -1), actions)
-            ]
-        ),
+        **{
+            lesson.term: mean(
+                [
+                    error
+                    for (i, number), actions, keep in zip(lesson.sources, lesson.actions, lesson.counts, strict=True)
+                    for error in errors(i, z(i, number)[1], keep.expand(7, -1), actions)
+                ]
+            )
+            for lesson in batch.lessons
+        },
     }
 
 
@@ -125,7 +129,7 @@ def test_each_cell_of_table_b2(name, checkpointing):
 
 def test_a_fixed_expert_passes_the_true_gradient_on():
     backbone = make_backbone("nano").eval()
-    batch = replace(make_batch(backbone), blends=0)
+    batch = make_batch(backbone)
     losses(backbone, batch)["change"].backward()
     direction, values = backbone.skill_queries.grad / backbone.skill_queries.grad.norm(), []
     with torch.no_grad():

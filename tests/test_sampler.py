@@ -1,6 +1,7 @@
 from collections import Counter
 from random import Random
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
@@ -14,6 +15,7 @@ from lerobot_policy_craft.training.batches import Batches
 from lerobot_policy_craft.training.recipe import Recipe
 from lerobot_policy_craft.training.sampler import Sampler
 from lerobot_policy_craft.training.stretch import Draw, Row, Stretch
+from lerobot_policy_craft.training.timeline import Timeline
 
 PAIRS = [f"put the cube {n} on the plate {n}" for n in range(4)]
 
@@ -23,9 +25,9 @@ def make_sampler(texts, **settings):
     for number, instruction in enumerate(map(parse, texts)):
         length, steps = 10 + number % 7, range(len(instruction.skills)) or [None]
         end = start + length * len(steps)
+        spans = [range(start + n * length, start + (n + 1) * length) for n in range(len(steps))]
         stretches += [
-            Stretch(range(start + n * length, start + (n + 1) * length), range(start, end), instruction, s)
-            for n, s in enumerate(steps)
+            Stretch(span, span, range(start, end), instruction, s) for span, s in zip(spans, steps, strict=True)
         ]
         start = end
     coverage = Coverage(s.instruction.skills for s in stretches if s.step is not None)
@@ -35,7 +37,7 @@ def make_sampler(texts, **settings):
 def test_the_papers_batch():
     draw = make_sampler(PAIRS * 9 + PAIRS[:1] * 50, method="craft").draw(Random(0))
     assert list(Counter(row.stretch.skill for row in draw.rows).values()) == [4] * 8
-    assert (len(draw.comparisons), len(draw.changing), len(draw.preserving), draw.blended_with) == (32, 32, 16, [])
+    assert (len(draw.comparisons), len(draw.changing), len(draw.preserving)) == (32, 32, 16)
     assert all(len({draw.rows[row].stretch.skill for row in rows}) == 4 for rows in draw.comparisons)
 
 
@@ -57,11 +59,11 @@ def test_every_draw_from_untidy_data_obeys_the_paper(episodes, size, seed):
         [text for text, count in episodes for _ in range(count)],
         batch_size=size,
         samples_per_skill=2,
-        rewrite_past=False,
+        method="craft",
     )
     draw = sampler.draw(Random(seed))
     rows = draw.rows
-    assert len(rows) == size + len(draw.blended_with)
+    assert len(rows) == size
     assert all(row.frame in row.stretch.frames for row in rows)
     for anchor, positive, *negatives in draw.comparisons:
         skill = rows[anchor].stretch.skill
@@ -76,18 +78,8 @@ def test_every_draw_from_untidy_data_obeys_the_paper(episodes, size, seed):
             assert new[stretch.step] == rows[reference].stretch.skill
             assert (new[stretch.step] != stretch.skill, reference != row) == (changing, changing)
             assert new not in sampler.coverage.demonstrated or sampler.coverage.is_complete(old)
-    fed = {"skill": draw.comparisons, "change": draw.changing, "preserve": draw.preserving, "blend": draw.blended_with}
+    fed = {"skill": draw.comparisons, "change": draw.changing, "preserve": draw.preserving}
     assert {term for term, examples in fed.items() if examples} <= sampler.feeds()
-
-
-def test_a_blend_meets_its_reference_at_the_same_progress():
-    draw = make_sampler(PAIRS * 9).draw(Random(1))
-    placing = [row for row in draw.rows[:32] if row.stretch.step == 1]
-    assert draw.blended_with == [row.frame for row in placing]
-    for own, blended in zip(placing, draw.rows[32:], strict=True):
-        assert parse(blended.instructions[0]).skills[1] == blended.stretch.skill != own.stretch.skill
-        progress = [row.stretch.frames.index(row.frame) / len(row.stretch.frames) for row in (own, blended)]
-        assert progress[0] == pytest.approx(progress[1], abs=0.1)
 
 
 @pytest.mark.parametrize(("method", "pasts"), [("craft", 1), ("craft-plus", 4)])
@@ -119,9 +111,9 @@ def test_episodes_without_skills_keep_their_share_of_the_frames(blanks):
 
 
 def test_what_the_data_can_feed():
-    assert make_sampler(PAIRS * 2).feeds() == {"skill", "change", "preserve", "blend", "bridge"}
-    assert make_sampler(PAIRS).feeds() == {"change", "preserve", "blend", "bridge"}
-    assert make_sampler(["put the a1 in the tin", "put the a2 in the tin"] * 2).feeds() == {"skill", "change", "bridge"}
+    assert make_sampler(PAIRS * 2).feeds() == {"skill", "change", "preserve"}
+    assert make_sampler(PAIRS).feeds() == {"change", "preserve"}
+    assert make_sampler(["put the a1 in the tin", "put the a2 in the tin"] * 2).feeds() == {"skill", "change"}
     assert make_sampler(PAIRS[:1] * 9).feeds() == set()
 
 
@@ -130,9 +122,11 @@ def test_chunks_are_masked_at_the_operation_and_at_the_episode():
         def __getitem__(self, numbers):
             return [torch.zeros(len(numbers), 8, 8, 3, dtype=torch.uint8)]
 
-    numbers = torch.arange(20.0)[:, None]
-    batches = Batches(Blank(), numbers, numbers, make_backbone("nano"), torch.device("cpu"))
-    row = Row(6, Stretch(range(5, 8), range(9), parse(PAIRS[0]), 0), PAIRS[:1])
-    batch = batches.assemble(Draw([row]), torch.Generator())
+    numbers = np.arange(20.0)[:, None]
+    timeline = Timeline.as_recorded(numbers, [range(9), range(9, 20)])
+    backbone = make_backbone("nano")
+    batches = Batches(Blank(), numbers, timeline, lambda _, x: torch.from_numpy(x), backbone, torch.device("cpu"))
+    row = Row(6, Stretch(range(5, 8), range(5, 8), range(9), parse(PAIRS[0]), 0), PAIRS[:1])
+    batch = batches.assemble(Draw([row]), Random(0))
     assert (batch.actions.ravel().tolist(), batch.observation.state.item()) == ([6, 7, 8, 8], 6)
     assert (batch.valid.tolist(), batch.within.tolist()) == ([[True, True, True, False]], [[True, True, False, False]])

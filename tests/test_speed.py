@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from lerobot_craft import bench, train
 from lerobot_policy_craft import hardware
 from lerobot_policy_craft.actor import Actor
+from lerobot_policy_craft.backbones.seam import Observation
 from lerobot_policy_craft.bench.literal import literal_losses
 from lerobot_policy_craft.bench.models import Cut, build, made_up_batch
 from lerobot_policy_craft.bench.race import Race
@@ -31,7 +32,10 @@ SHARING = ["pi0", "pi05", "smolvla"]
 )
 def test_the_losses_and_gradients_are_those_of_the_literal_step(name, sizes):
     backbone, results = make_backbone(name, **sizes).train(), []
-    batch = replace(make_batch(backbone), blends=0, bridges=None)
+    batch = make_batch(backbone)
+    shown = Observation([images[:6] for images in batch.observation.images], batch.observation.state[:6])
+    batch = replace(batch, observation=shown, instructions=batch.instructions[:6], lessons=())
+    batch = replace(batch, noise=batch.noise[:6], time=batch.time[:6])
     for objective in (losses, literal_losses):
         backbone.zero_grad()
         terms = objective(backbone, batch)

@@ -66,6 +66,8 @@ def test_no_run_is_overwritten(trained, demonstrations):
     before = snapshot(trained)
     with pytest.raises(CraftError, match="steps was 60, now 61"):
         train(demonstrations, trained, steps=61, checkpoints=2)
+    with pytest.raises(CraftError, match="steps was 60, now .*--from"):
+        train(demonstrations, trained, checkpoints=2)
     with pytest.raises(CraftError, match="data was"):
         train(demonstrations, trained, steps=60, checkpoints=2, skip=[3])
     with pytest.raises(CraftError, match="already holds other files"):
@@ -231,7 +233,8 @@ def test_statistics_come_from_the_frames_and_never_divide_by_nothing(tmp_path):
     state = np.column_stack([np.arange(201), np.full(201, 3.0), np.arange(201) == 7])
     root = write_dataset(tmp_path / "data", [("open the box", state)], names="abc")
     (root / "meta/stats.json").unlink()
-    stats = Corpus.read(Dataset(root)).statistics()["observation.state"]
+    corpus = Corpus.read(Dataset(root), work_only=False)
+    stats = corpus.statistics(corpus.stretches[0])["observation.state"]
     assert (stats["q01"].tolist(), stats["q99"].tolist(), stats["std"][1]) == ([2, 2, 0], [198, 4, 1], 1)
     assert not (root / "meta/stats.json").exists()
 

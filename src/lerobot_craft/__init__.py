@@ -16,6 +16,7 @@ _HOMES = {
     "evaluate": "lerobot_policy_craft.evaluation.evaluate",
     "gpu_check": "lerobot_policy_craft.gpu_check",
     "guide": "lerobot_policy_craft.guidance",
+    "preview": "lerobot_policy_craft.preview",
     "probe": "lerobot_policy_craft.evaluation.probe",
     "reproduce": "lerobot_policy_craft.studies.reproduce",
     "review": "lerobot_craft.reviewing.server",

@@ -86,19 +86,8 @@ class Document(BaseModel):
             scratch.write_text(self.model_dump_json(indent=1), encoding="utf-8")
 
 
-class Training(Document):
-    """The record of a folder in which policies are trained. Its version decides which defaults they get."""
-
-    version: Literal[1, 2] = 2  # type: ignore[assignment]
-
-    @classmethod
-    def version_at(cls, path: Path) -> Literal[1, 2]:
-        """A folder keeps the version that it began with, so that all its runs are trained alike."""
-        return cls.read(path).version if path.is_file() else 2
-
-
 @contextmanager
-def claim(folder: Path, name: str, job: Document) -> Iterator[None]:
+def claim(folder: Path, name: str, job: Document, advice: str = "") -> Iterator[None]:
     """Hold `folder` for `job`, recorded in the file `name`. The same job may return to it; no other may."""
     record = folder / name
     if not record.is_file():
@@ -114,7 +103,7 @@ def claim(folder: Path, name: str, job: Document) -> Iterator[None]:
         if changes := _differences(type(job).read(record).model_dump(), job.model_dump()):
             raise CraftError(
                 f"{folder} holds another run ({'; '.join(changes)}), and is left as it is. "
-                "Give another --out, or repeat that run's settings to go on with it."
+                f"Give another --out, or repeat that run's settings to go on with it. {advice}".rstrip()
             )
         for scrap in list(folder.glob(f"{_PARTIAL}*")):
             _remove(scrap)

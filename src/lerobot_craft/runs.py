@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
 from lerobot_craft.errors import CraftError
-from lerobot_craft.files import Document, Training
+from lerobot_craft.files import Document
+from lerobot_craft.skills.corrections import Corrections
 
 RUN_FILE = "run.json"
 HISTORY_FILE = "history.json"
@@ -16,16 +17,21 @@ LABELS_FILE = "labels.json"
 POLICY = "policy"
 CHECKPOINTS = "checkpoints"
 EVALUATIONS = "evaluations"
+_REMOVED_SETTINGS = ("match_scenes", "rewrite_past")
 
 
-class RunRecord(Training):
+class RunRecord(Document):
     """What was asked for. A run goes on only under the same record."""
 
+    version: Literal[1, 2, 3] = 3  # type: ignore[assignment]
     backbone: str
     base: str | None
     tiny: bool
+    started_from: str | None = None
     select: str
     recipe: dict[str, Any]
+    given: list[str] = []
+    """The settings in `recipe` that the command named. The others were defaults."""
     cameras: list[str]
     data: str
     """A digest of the recordings, their instructions and their labels."""
@@ -34,26 +40,35 @@ class RunRecord(Training):
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:
-        if self.version == 1:
-            added = {"lookups": None, "shared_prefix": None} | defaults_of(1, self.backbone, self.tiny)
-            self.recipe = added | self.recipe
+        stored = {name: value for name, value in self.recipe.items() if name not in _REMOVED_SETTINGS}
+        self.recipe = unwritten_settings(self.version, self.backbone, self.tiny) | stored
+        self.version = 3
         return self
 
 
-def defaults_of(version: int, backbone: str, tiny: bool) -> dict[str, Any]:
-    """The settings under which a folder of this version trains as it did when it was begun."""
-    if version > 1:
-        return {}
-    settings = {"bridge_weight": 0.0, "match_scenes": False, "rewrite_past": False}
-    if backbone != "nano":
-        return settings | {"method": "craft"}
-    return settings | {"lookups": 0} | ({} if tiny else {"steps": 5000})
+def unwritten_settings(version: int, backbone: str, tiny: bool) -> dict[str, Any]:
+    """For migrating a run, a demo or a study: the settings that were in force, and that its file did not record."""
+    settings: dict[str, Any] = {}
+    if version < 3:
+        small = backbone == "nano" or tiny
+        settings |= {"work_only": False, "chunk_s": 0.5 if small else 1.0, "executed_s": 0.25 if small else 0.5}
+    if version < 2:
+        settings |= {"bridge_weight": 0.0, "shared_prefix": None}
+        settings |= {"lookups": 0} if backbone == "nano" else {"lookups": None, "method": "craft"}
+        if backbone == "nano" and not tiny:
+            settings["steps"] = 5000
+    return settings
 
 
 class History(Document):
     """What happened, up to the last checkpoint."""
 
     dataset: str
+    datasets: list[str] = []
+    """Their folders. With `skipped` and `corrections`, this is what `craft train --from` needs to use them again."""
+    skipped: list[str] = []
+    """A digest of each recording that was left out."""
+    corrections: Corrections = Corrections()
     precision: str
     hardware: str
     parameters: int

@@ -1,30 +1,45 @@
 """`craft demo`: record, train three policies, roll them out and report."""
 
 import json
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from lerobot_craft.collection import collect
-from lerobot_craft.files import Training, atomic, claim
+from lerobot_craft.files import Document, atomic, claim
 from lerobot_craft.progress import say
 from lerobot_craft.report.page import write_report
 from lerobot_craft.results import Evaluation
-from lerobot_craft.runs import POLICY, defaults_of, evaluation_file
+from lerobot_craft.runs import POLICY, evaluation_file, unwritten_settings
 from lerobot_craft.segmentation.segment import segment
 from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.sim.habits import Habits
 from lerobot_craft.workers import workers
 
 METHODS = ("ft", "craft", "craft-plus")
 
 
-class _Job(Training):
+class _Job(Document):
+    version: Literal[1, 2, 3] = 3  # type: ignore[assignment]
     benchmark: str
     seed: int = Field(ge=0)
     scenes: int = Field(ge=2)
+    without: list[str] = []
+    """The habits that the demonstrator does not have."""
     steps: int | None = Field(ge=1)
     trials: int = Field(ge=1)
+    settings: dict[str, Any] = {}
+    """For every run, over today's defaults."""
+
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        if self.version < 3:
+            self.settings = unwritten_settings(self.version, "nano", tiny=False)
+            self.version = 3
+        return self
 
 
 def demo(
@@ -32,7 +47,8 @@ def demo(
     *,
     benchmark: str = "pick-place",
     seed: int = 0,
-    scenes: int = 300,
+    scenes: int | None = None,
+    without: Sequence[str] = (),
     steps: int | None = None,
     trials: int = 15,
 ) -> dict[str, Evaluation]:
@@ -41,12 +57,17 @@ def demo(
     Training runs in spawned processes: in a script, call this under `if __name__ == "__main__":`.
     """
     out = Path(out)
-    get_benchmark(benchmark)
-    job = _Job.of(benchmark=benchmark, seed=seed, scenes=scenes, steps=steps, trials=trials)
-    job.version = _Job.version_at(out / "demo.json")
+    usual_scenes = get_benchmark(benchmark).demo_scenes
+    Habits.without(without)
+    begun = _Job.read(out / "demo.json") if (out / "demo.json").is_file() else None
+    if scenes is None:
+        scenes = begun.scenes if begun else usual_scenes
+    job = _Job.of(benchmark=benchmark, seed=seed, scenes=scenes, without=sorted(without), steps=steps, trials=trials)
+    if begun:
+        job.settings = begun.settings
     with claim(out, "demo.json", job):
         if not (out / "dataset").exists():
-            collect(benchmark, out / "dataset", scenes=scenes, seed=seed)
+            collect(benchmark, out / "dataset", scenes=scenes, seed=seed, without=without)
         if not (out / "labels.json").exists():
             segment(out / "dataset", out / "labels.json")
         runs = {method: out / "runs" / method for method in METHODS}
@@ -69,8 +90,6 @@ def _train_and_evaluate(out: Path, job: _Job, method: str) -> None:
 
     run = out / "runs" / method
     if not (run / POLICY).exists():
-        settings = defaults_of(job.version, "nano", tiny=False) | job.model_dump(
-            include={"seed", "steps"}, exclude_none=True
-        )
+        settings = job.settings | job.model_dump(include={"seed", "steps"}, exclude_none=True)
         train(out / "dataset", run, labels=out / "labels.json", method=method, **settings)
     evaluate(run, job.benchmark, trials=job.trials, seeds=[job.seed])

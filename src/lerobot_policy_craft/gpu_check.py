@@ -9,6 +9,7 @@ from random import Random
 from statistics import median
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import Tensor
@@ -22,11 +23,14 @@ from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.pretrained import Pretrained
 from lerobot_policy_craft.backbones.seam import Backbone, Observation, Spec
 from lerobot_policy_craft.bench.race import Work, seconds
+from lerobot_policy_craft.method.extension import Additions, FrameSource, Outlook, Targets
+from lerobot_policy_craft.method.interface import PAPER_TERMS
 from lerobot_policy_craft.training.batches import Batches
 from lerobot_policy_craft.training.optimiser import Optimiser
 from lerobot_policy_craft.training.recipe import Recipe, make_recipe
 from lerobot_policy_craft.training.sampler import Sampler
-from lerobot_policy_craft.training.stretch import Stretch
+from lerobot_policy_craft.training.stretch import Draw, Stretch
+from lerobot_policy_craft.training.timeline import Timeline
 
 BACKBONES = ("pi0", "pi05", "groot", "smolvla")
 PRESET_GIB = {"24gb": 22.5, "80gb": 78.0}
@@ -76,10 +80,11 @@ def build(name: str, recipe: Recipe, tiny: bool, device: torch.device) -> Backbo
 def sampler(recipe: Recipe) -> Sampler:
     """Made-up recordings with the skills of the paper's Pick-Place."""
     instructions, half = list(map(parse, TEXTS)), _FRAMES // 2
+    spans = [range(half), range(half, _FRAMES)]
     stretches = [
-        Stretch(range(step * half, (step + 1) * half), range(_FRAMES), instruction, step)
+        Stretch(span, span, range(_FRAMES), instruction, step)
         for instruction in instructions * 4
-        for step in range(2)
+        for step, span in enumerate(spans)
     ]
     return Sampler(stretches, Coverage(instruction.skills for instruction in instructions), recipe)
 
@@ -89,14 +94,37 @@ class _Noise:
         return [torch.randint(256, (len(numbers), 224, 224, 3), dtype=torch.uint8) for _ in range(_CAMERAS)]
 
 
+class _Lessons:
+    """As much as a method beyond the paper's can add to a batch, so that its memory and time are counted."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        self._chunk = recipe.chunk_size
+        self._terms = [term for term in recipe.weights if term not in PAPER_TERMS]
+
+    def outlook(self) -> Outlook:
+        return Outlook(set(self._terms))
+
+    def add(self, draw: Draw, pixels: Sequence[Tensor], frames: FrameSource, rng: Random) -> Additions:
+        additions = Additions()
+        texts = [row.instructions[0] for row in draw.rows if row.stretch.step]
+        for term in self._terms if texts else ():
+            states = torch.randn(len(texts), _STATE).numpy()
+            sources = additions.add_rows(draw, frames[range(len(texts))], states, texts)
+            actions = torch.randn(len(texts), self._chunk, _ACTION).numpy()
+            additions.targets[term] = Targets(sources, actions, np.ones(actions.shape[:2], bool))
+        return additions
+
+
 def _check(name: str, recipe: Recipe, tiny: bool, accelerator: Accelerator) -> dict[str, Any]:
     device, cuda = accelerator.device, accelerator.device.type == "cuda"
     torch.manual_seed(0)
     backbone = build(name, recipe, tiny, device).to(device).train()
     optimiser = Optimiser(backbone, recipe, accelerator, hardware.fastest_precision(device))
-    batches = Batches(_Noise(), torch.randn(_FRAMES, _STATE), torch.randn(_FRAMES, _ACTION), backbone, device)
+    timeline = Timeline.as_recorded(torch.randn(_FRAMES, _ACTION).numpy(), [range(_FRAMES)])
+    states = torch.randn(_FRAMES, _STATE).numpy()
+    batches = Batches(_Noise(), states, timeline, lambda _, values: torch.from_numpy(values), backbone, device)
     draws = [sampler(recipe).draw(Random(n)) for n in range(recipe.batches_per_step)]
-    step = [(batches.assemble(draw, torch.Generator().manual_seed(n)), n) for n, draw in enumerate(draws)]
+    step = [(batches.assemble(draw, Random(n), _Lessons(recipe)), n) for n, draw in enumerate(draws)]
     if cuda:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()

@@ -1,7 +1,8 @@
-"""`craft train`: from a dataset to a run folder that holds a LeRobot policy."""
+"""`craft train`: from datasets to a run folder that holds a LeRobot policy."""
 
 from collections.abc import Collection, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,16 @@ from typing import Any
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
-from lerobot_craft.data.dataset import Dataset
+from lerobot_craft.data.dataset import Dataset, Sources
+from lerobot_craft.errors import CraftError
 from lerobot_craft.files import claim, require_unused
 from lerobot_craft.progress import say
-from lerobot_craft.runs import LABELS_FILE, POLICY, RUN_FILE, RunRecord, defaults_of
+from lerobot_craft.runs import LABELS_FILE, POLICY, RUN_FILE, RunRecord
+from lerobot_craft.segmentation.segment import read_labels
 from lerobot_policy_craft.actor import Actor
+from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.training.corpus import Corpus
+from lerobot_policy_craft.training.earlier import EarlierRun
 from lerobot_policy_craft.training.loop import Trainer, Validator
 from lerobot_policy_craft.training.plan import Plan, make_plan
 from lerobot_policy_craft.training.recipe import make_recipe
@@ -22,15 +27,17 @@ from lerobot_policy_craft.training.trackers import check_trackers
 from lerobot_policy_craft.upload import check_upload, upload
 
 VALIDATION_SCENES = 5
+_ANOTHER_RUN = "To train further from a finished run, give a new --out and name the run in --from."
 
 
 def train(
-    dataset: str | Path,
+    dataset: Sources,
     out: str | Path,
     *,
-    backbone: str = "nano",
+    backbone: str | None = None,
     base: str | None = None,
     tiny: bool = False,
+    start_from: str | Path | None = None,
     preset: str | None = None,
     labels: str | Path | None = None,
     skills: str | Path | None = None,
@@ -43,19 +50,33 @@ def train(
     dry_run: bool = False,
     **settings: Any,
 ) -> dict[str, Any]:
-    """Train into `out`, or go on with the same run there. Returns the plan that was followed.
+    """Train on one dataset or a list of them into `out`, or go on with the same run there. Returns the plan.
 
+    `backbone` is nano unless given. `start_from` is a finished run, whose model, settings and datasets carry over.
     `settings` are fields of `Recipe`, such as `method`, `steps` and `seed`. `select` picks the checkpoint to keep:
     by error on `held-out` episodes, by success in a benchmark's validation scenes, or the `last`.
     With `keep_checkpoints`, every candidate stays in `out/kept`.
     """
     out = Path(out)
-    version, given = RunRecord.version_at(out / RUN_FILE), {k: v for k, v in settings.items() if v is not None}
-    recipe = make_recipe(backbone, tiny, preset, defaults_of(version, backbone, tiny) | given)
+    given = {name: value for name, value in settings.items() if value is not None}
+    begun = RunRecord.read(out / RUN_FILE) if (out / RUN_FILE).is_file() else None
+    earlier = EarlierRun(Path(start_from)) if start_from else None
+    if earlier:
+        if base or cameras or backbone not in (None, earlier.record.backbone):
+            raise CraftError("--from keeps that run's model and cameras. Leave out --backbone, --base and --camera.")
+        backbone = earlier.record.backbone
+        tiny = earlier.record.tiny
+        inherited = earlier.record.recipe
+    else:
+        backbone = backbone or "nano"
+        inherited = backbone_class(backbone).settings_of(base) if base else {}
+    if begun and begun.backbone == backbone:  # What the command left open stays as it was, whatever the defaults now.
+        inherited = inherited | {name: value for name, value in begun.recipe.items() if name not in begun.given}
+    make_recipe(backbone, tiny, preset, given, inherited)  # A mistyped setting is refused before anything is fetched.
     check_trackers(log)
     if push_to_hub:
         check_upload(push_to_hub)
-    if not (out / RUN_FILE).is_file():
+    if not begun:
         require_unused(out)
     accelerator = Accelerator(
         cpu=not torch.accelerator.is_available(),
@@ -64,29 +85,41 @@ def train(
             InitProcessGroupKwargs(backend=None, timeout=timedelta(hours=2)),  # The others wait while one validates.
         ],
     )
-    corpus = Corpus.read(Dataset(dataset), labels, skills, skip)
-    plan = make_plan(corpus, backbone, recipe, base, tiny, cameras, accelerator.device.type)
+
+    data = earlier.with_its_datasets(dataset) if earlier else Dataset(dataset)
+    recipe = make_recipe(backbone, tiny, preset, given, inherited, data.fps)
+    if earlier:
+        skip = {*skip, *earlier.skipped(data)}
+        corpus = Corpus.read(data, labels, skills or earlier.history.corrections, skip, recipe.work_only)
+        corpus = earlier.with_its_labels(corpus, labels_given=bool(labels))
+    else:
+        corpus = Corpus.read(data, labels, skills, skip, recipe.work_only)
+    if begun and not labels:
+        with suppress(CraftError):  # If these are other recordings, claiming the folder says so.
+            corpus = replace(corpus, labels=read_labels(out / LABELS_FILE, data.recordings()))
+    plan = make_plan(corpus, backbone, recipe, base, tiny, cameras, accelerator.device.type, earlier)
     select = "last" if select == "held-out" and not plan.held_out else select
     validator = None if select in ("held-out", "last") else _benchmark_validator(select, plan)
     summary = plan.describe() | {"select": select, "policy": str(out / POLICY)}
-    say(_plan_text(summary))
+    say(_plan_text(summary, plan.outlook.lines))
     if dry_run:
         return summary
 
     record = RunRecord(
-        version=version,
         backbone=backbone,
-        base=plan.source.base,
+        base=earlier.record.base if earlier else plan.source.base,
         tiny=tiny,
+        started_from=str(earlier.run.resolve()) if earlier else None,
         select=select,
         recipe=recipe.model_dump(mode="json"),
+        given=begun.given if begun else sorted(given),
         cameras=list(plan.config.camera_slots),
         data=plan.config.data,
         episodes=len(corpus.recordings),
-        held_out=plan.held_out,
+        held_out=list(plan.held_out),
     )
     main = accelerator.is_main_process
-    with claim(out, RUN_FILE, record) if main else nullcontext():
+    with claim(out, RUN_FILE, record, _ANOTHER_RUN) if main else nullcontext():
         finished = (out / POLICY).is_dir()
         accelerator.wait_for_everyone()
         if finished:
@@ -117,18 +150,22 @@ def _benchmark_validator(name: str, plan: Plan) -> Validator:
     return success
 
 
-def _plan_text(plan: dict[str, Any]) -> str:
+def _plan_text(plan: dict[str, Any], method_lines: dict[str, str]) -> str:
     recipe = plan["recipe"]
     cameras = [f"{camera} as {slot}" if slot else camera for camera, slot in plan["cameras"].items()]
     unused = f" (not used: {', '.join(plan['unused_cameras'])})" if plan["unused_cameras"] else ""
-    unfed = f" (the data cannot feed: {', '.join(plan['losses_without_data'])})" if plan["losses_without_data"] else ""
-    return (
-        f"Model    {plan['backbone']}, {plan['base']}, adapt {recipe['adapt']}\n"
-        f"Data     {plan['episodes']} episodes, {plan['with_skill_labels']} with skill labels, "
+    unfed = f" (no examples for: {', '.join(plan['losses_without_data'])})" if plan["losses_without_data"] else ""
+    lines = {
+        "Model": f"{plan['backbone']}, {plan['base']}, adapt {recipe['adapt']}",
+        "Data": f"{plan['episodes']} episodes, {plan['with_skill_labels']} with skill labels, "
         f"{plan['held_out']} held out; "
-        f"{plan['demonstrated']} combinations demonstrated, {plan['undemonstrated']} to unlock\n"
-        f"Cameras  {', '.join(cameras)}{unused}\n"
-        f"Method   {plan['method']}: {', '.join(plan['losses'])}{unfed}\n"
-        f"Steps    {recipe['steps']} of {recipe['batches_per_step']} x {recipe['batch_size']} samples; "
-        f"checkpoint chosen by: {plan['select']}"
-    )
+        f"{plan['demonstrated']} combinations demonstrated, {plan['undemonstrated']} to unlock",
+        "Work": f"{plan['work_s']:.0f} of {plan['recorded_s']:.0f} recorded seconds are learned from",
+        "Cameras": f"{', '.join(cameras)}{unused}",
+        "Method": f"{plan['method']}: {', '.join(plan['losses'])}{unfed}",
+        **method_lines,
+        "Steps": f"{recipe['steps']} of {recipe['batches_per_step']} x {recipe['batch_size']} samples; "
+        f"checkpoint chosen by: {plan['select']}",
+    }
+    rows = [*lines.items(), *(("Warning", warning) for warning in plan["warnings"])]
+    return "\n".join(f"{heading:<9}{text}" for heading, text in rows)

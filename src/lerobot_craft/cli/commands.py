@@ -25,11 +25,15 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-DatasetArgument = Annotated[str, Argument(metavar="DATASET", help="A LeRobot dataset: a folder or a Hub id.")]
+Datasets = Annotated[list[str], Argument(metavar="DATASET...", help="LeRobot datasets: folders or Hub ids.")]
 RunArgument = Annotated[Path, Argument(metavar="RUN", help="A folder from `craft train`, or a LeRobot policy.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
 Skills = Annotated[Path | None, Option(help="Your corrections, aliases and exclusions (TOML).")]
-_BENCHMARKS = "pick-one, pick-place, or pick-place with -press, -moving, -shuffled or -joints."
+_BENCHMARKS = "so101, pick-one, pick-place, or pick-place with -press, -moving, -shuffled, -obstacles or -joints."
+_HABITS = "waits, pauses, uneven-speed, bowed-paths, overshoot, missed-grasps, return-to-rest, recorded-tremor"
+Without = Annotated[list[str] | None, Option(metavar="HABIT", help=f"Leave out: {_HABITS} or all. Repeatable.")]
+Labels = Annotated[Path | None, Option(help="A label file. Default: segment by motion.")]
+Skip = Annotated[str, Option(help="Episodes to leave out, such as 3,9,12.")]
 Benchmark = Annotated[str, Option(help=_BENCHMARKS)]
 Backbone = Annotated[str, Option(help="nano, pi0, pi05, groot or smolvla.")]
 Base = Annotated[str | None, Option(help="Pretrained weights: a Hub id or folder.")]
@@ -63,29 +67,38 @@ def demo(
     out: Path = Path("craft-demo"),
     benchmark: Benchmark = "pick-place",
     seed: int = 0,
-    scenes: Annotated[int, Option(help="Training scenes.")] = 300,
+    scenes: Annotated[int | None, Option(help="Training scenes. Default: 50 for pick-place.")] = None,
+    without: Without = None,
     steps: Annotated[int | None, Option(help="Training steps for each policy.")] = None,
     trials: Annotated[int, Option(help="Test scenes for each combination.")] = 15,
     as_json: Json = False,
 ) -> None:
     """Watch a policy fail on new instructions, and CRAFT fix it."""
     options = {"benchmark": benchmark, "seed": seed, "scenes": scenes, "steps": steps, "trials": trials}
-    _run(lambda: api.demo(out, **options), as_json, show.comparison)
+    _run(lambda: api.demo(out, without=without or [], **options), as_json, show.comparison)
 
 
 @app.command()
 def collect(
     benchmark: Annotated[str, Argument(help=_BENCHMARKS)],
     out: Annotated[Path, Option(help="A new folder for the dataset.")],
-    scenes: Annotated[int | None, Option(help="Default: 300, or 50 with --teleop.")] = None,
+    scenes: Annotated[int | None, Option(help="Default: 300; 20 for so101; 50 with --teleop.")] = None,
     seed: int = 0,
     image_size: Annotated[int | None, Option(help="Full meshes from 128. Default: 64, or 256 with --teleop.")] = None,
     teleop: Annotated[str | None, Option(help="Drive the arm yourself: keyboard or spacemouse.")] = None,
-    fumbles: Annotated[float, Option(help="The share of episodes with a failed grasp.")] = 0.0,
+    fumbles: Annotated[float | None, Option(help="The share of episodes with a failed grasp. Default: 0.1.")] = None,
+    without: Without = None,
     as_json: Json = False,
 ) -> None:
     """Record demonstrations in the simulator."""
-    options = {"scenes": scenes, "seed": seed, "image_size": image_size, "fumbles": fumbles, "teleop": teleop}
+    options: dict[str, Any] = {
+        "scenes": scenes,
+        "seed": seed,
+        "image_size": image_size,
+        "fumbles": fumbles,
+        "teleop": teleop,
+    }
+    options["without"] = without or []
     _run(lambda: api.collect(benchmark, out, **options), as_json, lambda origin: show.collection(origin, out))
 
 
@@ -102,7 +115,7 @@ def audit(
 
 @app.command()
 def segment(
-    dataset: DatasetArgument,
+    dataset: Datasets,
     out: Annotated[Path, Option(help="The label file. Corrections already in it are kept.")] = Path("labels.json"),
     skills: Skills = None,
     vlm: Annotated[str | None, Option(help="Ask this vision-language model instead of reading the motion.")] = None,
@@ -116,7 +129,7 @@ def segment(
 
 @app.command()
 def review(
-    dataset: DatasetArgument,
+    dataset: Datasets,
     labels: Annotated[Path, Option(help="The label file. It is made if it does not exist.")] = Path("labels.json"),
     skills: Skills = None,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free port.")] = 0,
@@ -127,10 +140,28 @@ def review(
 
 
 @app.command()
+def preview(
+    dataset: Datasets,
+    out: Annotated[Path, Option(help="The page to write.")] = Path("preview.html"),
+    labels: Labels = None,
+    skills: Skills = None,
+    skip: Skip = "",
+    seed: Annotated[int, Option(help="Chooses the samples.")] = 0,
+    as_json: Json = False,
+) -> None:
+    """See what training will make up: bridges, blends and instructions."""
+    options = {"labels": labels, "skills": skills, "skip": _numbers("--skip", skip), "seed": seed}
+    _run(lambda: api.preview(dataset, out, **options), as_json, show.preview)
+
+
+@app.command()
 def train(
-    dataset: DatasetArgument,
+    dataset: Datasets,
     out: Annotated[Path, Option(help="A new folder, or an interrupted run to go on with.")],
-    backbone: Backbone = "nano",
+    backbone: Annotated[str | None, Option(help="nano (the default), pi0, pi05, groot or smolvla.")] = None,
+    start_from: Annotated[
+        Path | None, Option("--from", metavar="RUN", help="Train on from a finished run, with its datasets too.")
+    ] = None,
     method: Annotated[str | None, Option(help="ft, craft, craft-plus, skill-composition or vision-only.")] = None,
     steps: int | None = None,
     seed: int | None = None,
@@ -139,9 +170,9 @@ def train(
     tiny: Tiny = False,
     adapt: Annotated[str | None, Option(help="full, language, lora or frozen.")] = None,
     preset: Preset = None,
-    labels: Annotated[Path | None, Option(help="A label file. Default: segment by motion.")] = None,
+    labels: Labels = None,
     skills: Skills = None,
-    skip: Annotated[str, Option(help="Episodes to leave out, such as 3,9,12.")] = "",
+    skip: Skip = "",
     camera: Annotated[list[str] | None, Option(help="Use only these cameras, in this order. Repeatable.")] = None,
     select: Annotated[str, Option(help="Keep the checkpoint chosen by: held-out, last or a benchmark.")] = "held-out",
     settings: Settings = None,
@@ -154,7 +185,7 @@ def train(
     """Train a policy."""
     named = {"method": method, "steps": steps, "seed": seed, "batch_size": batch_size, "adapt": adapt}
     recipe = dict(map(_setting, settings or [])) | {name: value for name, value in named.items() if value is not None}
-    model = {"backbone": backbone, "base": base, "tiny": tiny, "preset": preset}
+    model = {"backbone": backbone, "base": base, "tiny": tiny, "preset": preset, "start_from": start_from}
     data = {"labels": labels, "skills": skills, "skip": _numbers("--skip", skip), "cameras": camera or []}
     run = {"select": select, "log": log or [], "push_to_hub": push_to_hub, "dry_run": dry_run}
     run["keep_checkpoints"] = keep_checkpoints
@@ -181,18 +212,20 @@ def evaluate(
     trials: Annotated[int, Option(help="Scenes for each combination and seed.")] = 50,
     seeds: Annotated[list[int] | None, Option(help="Each chooses scenes and sampling noise. Default: 0.")] = None,
     split: Annotated[str, Option(help="test, or validation for tuning.")] = "test",
+    reworded: Annotated[bool, Option("--reworded", help="Use wordings that no recording has.")] = False,
     as_json: Json = False,
 ) -> None:
     """Roll a policy out on every combination of a benchmark."""
-    _run(lambda: api.evaluate(run, benchmark, trials=trials, seeds=seeds or [0], split=split), as_json, show.evaluation)
+    options = {"trials": trials, "seeds": seeds or [0], "split": split, "reworded": reworded}
+    _run(lambda: api.evaluate(run, benchmark, **options), as_json, show.evaluation)
 
 
 @app.command()
 def probe(
     run: RunArgument,
-    dataset: DatasetArgument,
+    dataset: Datasets,
     out: Annotated[Path | None, Option(help="The page to write. Default: RUN/probe.html for a run.")] = None,
-    labels: Annotated[Path | None, Option(help="A label file. Default: segment by motion.")] = None,
+    labels: Labels = None,
     skills: Skills = None,
     episodes: Annotated[str, Option(help="Episodes that the policy never trained on, such as 3,9,12.")] = "",
     frames: Annotated[int, Option(help="Frames for each skill.")] = 15,

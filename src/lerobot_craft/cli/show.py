@@ -82,6 +82,13 @@ def trained(plan: Mapping[str, Any], dry_run: bool) -> None:
     _line("The checks passed. Nothing was loaded or written." if dry_run else f"The policy is in {plan['policy']}")
 
 
+def preview(summary: Mapping[str, Any]) -> None:
+    _table(["Operation", "Counterfactuals with a bridge"], ((op, f"{s:.0%}") for op, s in summary["bridged"].items()))
+    for warning in summary["warnings"]:
+        _line(warning)
+    _line(f"The page is {summary['page']}")
+
+
 def audit(result: Audit) -> None:
     from lerobot_craft.skills.instruction import describe
 

@@ -2,10 +2,12 @@
 
 import io
 from collections.abc import Mapping, Sequence
+from itertools import combinations, cycle
 from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import rc_context
+from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 
 from lerobot_craft.runs import History
@@ -65,6 +67,30 @@ def action_fans(fans: Sequence[Fan]) -> bytes:
             axis.plot(0, 0, "ko")
             axis.set(title=title, xticks=[], yticks=[])
             axis.set_aspect("equal", "datalim")
+        return _svg(figure)
+
+
+def bridge_map(
+    recorded: Sequence[np.ndarray],
+    bridges: Sequence[tuple[str, np.ndarray]],
+    targets: Mapping[str, np.ndarray],
+    names: Sequence[str],
+) -> bytes:
+    """Paths of (frame, dimension) poses, from up to three sides. Each bridge comes with the entity that it goes to."""
+    spread = np.concatenate([path for _, path in bridges] + list(targets.values())).std(axis=0)
+    widest = sorted(np.argsort(-spread)[:3])
+    sides = list(combinations(widest, 2)) or [(0, 0)]
+    colours = dict(zip(targets, cycle(_APART), strict=False))
+    with rc_context(_STYLE):
+        figure = Figure(figsize=(3.7 * len(sides), 3.6), layout="constrained")
+        for axis, side in zip(figure.subplots(1, len(sides), squeeze=False)[0], map(list, sides), strict=True):
+            axis.add_collection(LineCollection([path[:, side] for path in recorded], colors="0.82", linewidths=0.5))
+            for entity, path in bridges:
+                axis.plot(*path[:, side].T, color=colours[entity], linewidth=1.3)
+            for entity, poses in targets.items():
+                box = {"fc": "white", "ec": colours[entity], "alpha": 0.85, "pad": 1.5}
+                axis.annotate(entity, np.median(poses[:, side], axis=0), ha="center", va="top", bbox=box, fontsize=8)
+            axis.set(xlabel=names[side[0]], ylabel=names[side[1]])
         return _svg(figure)
 
 

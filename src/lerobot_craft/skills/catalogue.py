@@ -69,9 +69,8 @@ def _look_alikes(tasks: list[Task]) -> dict[str, str]:
     entities = sorted({skill.entity for task in tasks for skill in task}, key=lambda name: (len(name), name))
 
     def key(name: str) -> str:
-        return "".join(
-            word.removesuffix("s").removesuffix("e") for word in re.findall(r"\w+", _MODIFIER.sub(" @ ", name))
-        )
+        plain = name if re.search(rf" {lexicon.BESIDE} ", name) else _MODIFIER.sub(" ", name)
+        return "".join(word.removesuffix("s").removesuffix("e") for word in re.findall(r"\w+", plain))
 
     first: dict[str, str] = {}
     merged = {entity: first.setdefault(key(entity), entity) for entity in entities}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 from lerobot.configs import NormalizationMode
@@ -55,8 +56,8 @@ class Nano(Backbone):
         "skill_weight": 0.01,
         "skill_queries": 2,
         "state_queries": 2,
-        "chunk_size": 10,
-        "executed_steps": 5,
+        "chunk_s": 0.5,
+        "executed_s": 0.25,
     }
     tiny_recipe = {"steps": 200}
     normalization = NormalizationMode.MEAN_STD
@@ -77,6 +78,16 @@ class Nano(Backbone):
         summary = f"{base} and {tokenizer.get_vocab_size() - len(known)} new words"
         architecture = {"lookups": 0} | config["architecture"] | {"base_words": len(known)}
         return Source(architecture, tokenizer, str(folder), summary, list(config["camera_slots"])).resized(sizes)
+
+    @classmethod
+    def settings_of(cls, base: str) -> dict[str, Any]:
+        config = read_json(str(policy_folder(Path(base))))
+        return {"chunk_size": config["chunk_size"]} if config.get("backbone") == "nano" else {}
+
+    @classmethod
+    def continued(cls, policy: Path, texts: Sequence[str]) -> Source:
+        """As a base, so that it can take on new words."""
+        return cls.source(str(policy), False, texts, {})
 
     def __init__(self, spec: Spec, tokenizer: Tokenizer) -> None:
         super().__init__(spec, tokenizer)

@@ -30,8 +30,8 @@ class Pretrained(Backbone):
         "skill_weight": 0.05,
         "skill_queries": 2,
         "state_queries": 2,
-        "chunk_size": 10,
-        "executed_steps": 5,
+        "chunk_s": 0.5,
+        "executed_s": 0.25,
     }
     presets = {
         "24gb": {"adapt": "lora", "batch_size": 8, "batches_per_step": 4, "samples_per_skill": 2}

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, ClassVar
 
 import torch
@@ -14,6 +15,8 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from lerobot_craft.errors import CraftError
+from lerobot_policy_craft.backbones.weights import read_json
+from lerobot_policy_craft.backbones.words import unknown_words
 
 type Representation = dict[str, Tensor]
 """Whatever a model's expert reads. Every tensor has one row for each sample; the rest is the adapter's business."""
@@ -100,6 +103,22 @@ class Backbone(nn.Module, ABC):
     @abstractmethod
     def source(cls, base: str | None, tiny: bool, texts: Sequence[str], sizes: Mapping[str, int]) -> Source:
         """`texts` give the vocabulary of a model that has none of its own. `sizes` go to `Source.resized`."""
+
+    @classmethod
+    def settings_of(cls, base: str) -> dict[str, Any]:
+        """Recipe settings that the weights of this base are tied to."""
+        return {}
+
+    @classmethod
+    def continued(cls, policy: Path, texts: Sequence[str]) -> Source:
+        """The model of one of our own saved policies, to be trained further on `texts`."""
+        config = read_json(str(policy))
+        tokenizer = Tokenizer.from_file(str(policy / "tokenizer.json"))
+        if unknown := unknown_words(tokenizer, texts):
+            raise CraftError(
+                f"This small model has no room for the word {unknown[0]!r}. Train it anew, without --from."
+            )
+        return Source(config["architecture"], tokenizer, cameras=list(config["camera_slots"].values()))
 
     @classmethod
     def check(cls, spec: Spec, tokenizer: Tokenizer, texts: Sequence[str]) -> None:

@@ -21,6 +21,13 @@ def word_tokenizer(texts: Iterable[str], special: Sequence[str] = (), known: Seq
     return tokenizer
 
 
+def unknown_words(tokenizer: Tokenizer, texts: Iterable[str]) -> list[str]:
+    """Those that a word tokenizer would ignore. A pretrained tokenizer can spell any."""
+    if not isinstance(tokenizer.model, models.WordLevel):
+        return []
+    return sorted(word_tokenizer(texts).get_vocab().keys() - tokenizer.get_vocab().keys())
+
+
 def padded(rows: Sequence[Sequence[int]], device: torch.device) -> tuple[Tensor, Tensor]:
     """(row, token) ids padded on the right with 0, and a mask that is True for real tokens."""
     length = max(1, *map(len, rows))

@@ -8,7 +8,7 @@ from random import Random
 
 import numpy as np
 
-from lerobot_craft.data.dataset import ACTION, STATE, Recording
+from lerobot_craft.data.dataset import STATE, Recording
 from lerobot_craft.data.video import read_frames
 from lerobot_craft.errors import CraftError
 from lerobot_craft.report.figures import Fan
@@ -64,14 +64,17 @@ def choose_moments(
             }
             if current:
                 future = coverage.counterfactuals(instruction, step, stretch.skill.entity)
-                found[stretch.skill].append((recording, stretch, stretches[0].frames.start, current, future))
+                found[stretch.skill].append((recording, stretch, stretch.episode.start, current, future))
     if not found:
         raise CraftError("No episode has a labelled skill whose entity could be another. Run `craft audit` to see why.")
     moments = []
     for skill in sorted(rng.sample(list(found), min(len(found), _MOST_SKILLS))):
         for recording, stretch, start, current, future in rng.choices(found[skill], k=frames):
-            frame = rng.choice(stretch.frames[: math.ceil(share * len(stretch.frames))])
-            moments.append(Moment(recording, stretch, frame - start, stretch.frames.stop - frame, current, future))
+            on_the_way = [frame for frame in stretch.frames if frame <= stretch.target] or stretch.frames
+            place = rng.randrange(math.ceil(share * len(on_the_way)))
+            moments.append(
+                Moment(recording, stretch, stretch.frames[place] - start, len(stretch.frames) - place, current, future)
+            )
     return moments
 
 
@@ -79,11 +82,11 @@ class Predictor:
     def __init__(self, actor: Actor, corpus: Corpus, seed: int) -> None:
         self._actor, self._dataset, self._seed = actor, corpus.dataset, seed
         self._cameras = actor.cameras_in(corpus.dataset)
-        columns = corpus.columns()
-        spread = columns[ACTION].std(axis=0)
+        self._timeline = corpus.timeline
+        spread = corpus.action.std(axis=0)
         self._scale = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-        self._absolute = columns[STATE].shape == columns[ACTION].shape and bool(
-            np.median(np.abs(columns[STATE] - columns[ACTION]).mean(axis=0) * self._scale) < 0.3
+        self._absolute = corpus.state.shape == corpus.action.shape and bool(
+            np.median(np.abs(corpus.state - corpus.action).mean(axis=0) * self._scale) < 0.3
         )
 
     def inputs(self, moment: Moment, copies: int) -> dict[str, np.ndarray]:
@@ -107,7 +110,8 @@ class Predictor:
         own, current, blank, *future = self._chunks(
             moment, texts + rng.sample(moment.future, bool(moment.future)), _DRAWS
         )
-        recorded = moment.recording.action[moment.frame :][: own.shape[1]] * self._scale
+        window, _ = self._timeline.chunks([moment.stretch.episode[moment.frame]], own.shape[1])
+        recorded = self._timeline.actions[window[0]] * self._scale
         others = (current, future[0] if future else np.nan, blank, np.roll(own, 1, axis=0), recorded)
         return [float(np.sqrt(np.mean((own - other) ** 2))) for other in others]
 

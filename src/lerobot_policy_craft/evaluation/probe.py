@@ -7,7 +7,7 @@ from random import Random
 
 import numpy as np
 
-from lerobot_craft.data.dataset import Dataset, Recording
+from lerobot_craft.data.dataset import Dataset, Recording, Sources
 from lerobot_craft.errors import CraftError
 from lerobot_craft.progress import progress
 from lerobot_craft.report.figures import action_fans
@@ -22,7 +22,7 @@ from lerobot_policy_craft.training.corpus import Corpus
 
 def probe(
     run: str | Path,
-    dataset: str | Path,
+    dataset: Sources,
     *,
     out: str | Path | None = None,
     labels: str | Path | None = None,
@@ -38,7 +38,8 @@ def probe(
     history = next((History.read(f / HISTORY_FILE) for f in (run, run.parent) if (f / HISTORY_FILE).is_file()), None)
     page = Path(out) if out else run / "probe.html" if (run / HISTORY_FILE).is_file() else Path("probe.html")
     require_replaceable(page)
-    corpus = Corpus.read(Dataset(dataset), labels, skills, skip=None)
+    corrections = history.corrections if history and not skills else skills
+    corpus = Corpus.read(Dataset(dataset), labels, corrections, skip=None)
     recordings, held_out, note = _episodes(corpus, episodes, history)
     moments = choose_moments(corpus, recordings, frames, rng)
     predictor = Predictor(Actor.load(run), corpus, seed)

@@ -15,22 +15,38 @@ from lerobot_policy_craft.backbones.seam import Backbone
 from lerobot_policy_craft.method.losses import Batch, losses
 
 if TYPE_CHECKING:
+    from lerobot_policy_craft.method.extension import Extension, Material
     from lerobot_policy_craft.training.corpus import Corpus
+
+PAPER_TERMS = ("skill", "change", "preserve")
 
 type Prompter = Callable[[list[str], Tensor], list[str]]
 """From a batch's instructions and normalised robot states to the texts that the model reads."""
 
 
 class Method:
-    """As it stands, plain fine-tuning. A method overrides what it does otherwise."""
+    """This base class is plain fine-tuning. A method overrides the parts in which it differs."""
 
     name: str
     terms: tuple[str, ...] = ()
-    """Those of CRAFT's that it adds. With any, batches are balanced by skill and the model gets queries."""
+    """The built-in loss terms that it adds. With any, batches are balanced by skill and the model gets queries."""
     extra_weights: Mapping[str, float] = {}
     """The weight of each term of its own that `losses` returns. They ramp up as CRAFT's do."""
     remembers = False
     """Whether its prompter keeps state through an episode."""
+
+    @property
+    def rewrites_past(self) -> bool:
+        """Whether a counterfactual may also rename operations that are done. In the paper it may not."""
+        return not set(self.terms) <= set(PAPER_TERMS)
+
+    def extension(self, material: Material) -> Extension | None:
+        """What adds rows and lessons to each batch. By default, that of the built-in terms beyond the paper's."""
+        if set(material.recipe.weights) <= set(PAPER_TERMS):
+            return None
+        from lerobot_policy_craft.method.plus.extension import Plus
+
+        return Plus(material)
 
     def wording(self, instruction: Instruction, step: int | None) -> str:
         """The text that a frame trains under. `step` is its current operation, or None if it has no label."""

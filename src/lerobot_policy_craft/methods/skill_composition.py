@@ -34,15 +34,13 @@ class SkillComposition(Method):
 
     def calibrate(self, corpus: Corpus, state: Tensor) -> dict[str, Any]:
         """An operation has ended once the gripper is nearly where most of its demonstrations leave it."""
-        from lerobot_craft.segmentation.motion import MotionSegmenter
-
-        found = MotionSegmenter(corpus.dataset, corpus.catalogue.instructions).grippers
+        found = corpus.motion.grippers
         values, grippers = state.numpy(), [g.dimension for g in found if g.dimension < state.shape[1]]
         spans, tasks = defaultdict(list), {}
         for stretch in (s for episode in corpus.stretches.values() for s in episode if s.step is not None):
             tasks[tidy(stretch.instruction.text)] = list(map(list, stretch.instruction.skills))
-            if stretch.frames.stop < stretch.episode.stop:
-                spans[stretch.skill.operation].append((stretch.frames.start, stretch.frames.stop))
+            if stretch.span.stop < stretch.episode.stop:
+                spans[stretch.skill.operation].append((stretch.span.start, stretch.span.stop))
         if not (spans and grippers):
             raise CraftError(
                 "skill-composition needs a gripper in the robot's state, and labelled tasks of several skills. "

@@ -68,7 +68,8 @@ def reproduce(
             raise CraftError(f"The {study} study takes no --{option}. Leave it out.")
     sizes = {"scenes": scenes, "trials": trials, "seeds": seeds}
     setup = Setup.sized(backbone, base, tiny, preset, seed, smoke, sizes, settings)
-    setup.version = Setup.version_at(out / "study.json")
+    if (out / "study.json").is_file():
+        setup.defaults = Setup.read(out / "study.json").defaults
     _check(setup, study, benchmarks, methods, policies)
     side_by_side = not (setup.large or torch.accelerator.is_available())
     with claim(out, "study.json", setup), workers(min(cores(), _MOST_WORKERS) if side_by_side else 1) as work:

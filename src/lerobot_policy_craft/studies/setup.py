@@ -1,26 +1,28 @@
 """The sizes and settings that every study in one folder shares."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, Self
 
-from pydantic import NonNegativeInt, PositiveInt
+from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from lerobot_craft.errors import CraftError
-from lerobot_craft.files import Training
-from lerobot_craft.runs import defaults_of
+from lerobot_craft.files import Document
+from lerobot_craft.runs import unwritten_settings
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.training.recipe import Recipe, make_recipe
 
 _OWN_SETTINGS = {"method", "adapt", "seed"}
+_FROM_THE_DATASET = {"chunk_size", "executed_steps"}
 # Three candidate checkpoints for a small model, where rolling out costs far more than training. The paper has six.
 _SMALL = {"scenes": 300, "image_size": 64, "settings": {"checkpoints": 4}}
 _SMOKE = {"scenes": 4, "trials": 1, "seeds": [0, 1], "max_steps": 20, "image_size": 64}
 _SMOKE_SETTINGS = {"steps": 4, "checkpoints": 2, "held_out": 0.5}
 
 
-class Setup(Training):
+class Setup(Document):
     """The defaults are the paper's."""
 
+    version: Literal[1, 2, 3] = 3  # type: ignore[assignment]
     backbone: str
     base: str | None
     tiny: bool
@@ -33,6 +35,15 @@ class Setup(Training):
     max_steps: int | None = None
     """Cuts rollouts short, for a smoke test."""
     settings: dict[str, Any] = {}
+    defaults: dict[str, Any] = {}
+    """The recipe as it was when the folder was begun, so that all its runs are trained alike."""
+
+    @model_validator(mode="after")
+    def _migrate(self) -> Self:
+        if self.version < 3:
+            self.defaults = unwritten_settings(self.version, self.backbone, self.tiny)
+            self.version = 3
+        return self
 
     @classmethod
     def sized(
@@ -62,6 +73,7 @@ class Setup(Training):
             raise CraftError("Give --seeds that are all different.")
         recipe = setup.recipe("pick-place", {})
         setup.settings = recipe.model_dump(mode="json", include=set(setup.settings))  # "10" and 10 are one setting.
+        setup.defaults = recipe.model_dump(mode="json", exclude=_FROM_THE_DATASET)
         return setup
 
     @property
@@ -78,8 +90,7 @@ class Setup(Training):
         if self.large and benchmark == "pick-place-press":  # B.4
             papers = {"skill_queries": 32, "state_queries": 32}
             papers |= {} if self.preset else {"batch_size": 18, "samples_per_skill": 3}
-        begun = defaults_of(self.version, self.backbone, self.tiny)
-        return begun | {"adapt": "full", "seed": self.seed} | papers | self.settings | dict(own)
+        return self.defaults | {"adapt": "full", "seed": self.seed} | papers | self.settings | dict(own)
 
     def recipe(self, benchmark: str, own: Mapping[str, Any]) -> Recipe:
         return make_recipe(self.backbone, self.tiny, self.preset, self.overrides(benchmark, own))

@@ -1,22 +1,22 @@
 """From a draw of frame numbers to the tensors of a batch."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from random import Random
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from lerobot_craft.data.dataset import ACTION, STATE
 from lerobot_policy_craft.backbones.seam import Backbone, Observation
-from lerobot_policy_craft.method.blend import blend
-from lerobot_policy_craft.method.bridge import Bridge
-from lerobot_policy_craft.method.losses import Batch, Bridges
+from lerobot_policy_craft.method.extension import Additions, Extension, FrameSource
+from lerobot_policy_craft.method.losses import Batch, Lesson
 from lerobot_policy_craft.training.stretch import Draw
+from lerobot_policy_craft.training.timeline import Timeline
 
-
-class FrameSource(Protocol):
-    def __getitem__(self, numbers: Sequence[int]) -> list[Tensor]:
-        """For each camera, (number, height, width, 3) uint8."""
+type Normaliser = Callable[[str, np.ndarray], Tensor]
+"""From STATE or ACTION, and values in the dataset's units, to what the model reads."""
 
 
 def to_images(pixels: Tensor, device: torch.device) -> Tensor:
@@ -26,40 +26,43 @@ def to_images(pixels: Tensor, device: torch.device) -> Tensor:
 @dataclass(frozen=True)
 class Batches:
     frames: FrameSource
-    state: Tensor
-    """(frame, state), normalised like `actions`."""
-    actions: Tensor
+    state: np.ndarray
+    """(frame, state), in the dataset's units."""
+    timeline: Timeline
+    normalise: Normaliser
     backbone: Backbone
     device: torch.device
-    bridged: Callable[[Sequence[Bridge]], tuple[Tensor, Tensor]] | None = None
-    """The normalised actions of bridges, and the steps of each that count."""
 
-    def assemble(self, draw: Draw, generator: torch.Generator) -> Batch:
-        count, blends, chunk = len(draw.rows), len(draw.blended_with), self.backbone.spec.chunk_size
+    def assemble(self, draw: Draw, rng: Random, extension: Extension | None = None) -> Batch:
+        chunk = self.backbone.spec.chunk_size
         numbers = [row.frame for row in draw.rows]
-        images = []
-        for pixels in self.frames[numbers + draw.blended_with]:
-            if blends:
-                pixels[count - blends : count] = blend(pixels[count:], pixels[count - blends : count], generator)
-            images.append(to_images(pixels[:count], self.device))
-        bounds = torch.tensor([(row.frame, row.stretch.frames.stop, row.stretch.episode.stop) for row in draw.rows])
-        first, stretch_end, episode_end = bounds.split(1, dim=1)
-        window = first + torch.arange(chunk)
-        bridges = None
-        if draw.bridges and self.bridged:
-            actions, within = (tensor.to(self.device) for tensor in self.bridged(draw.bridges))
-            bridges = Bridges([(bridge.row, bridge.number) for bridge in draw.bridges], actions, within)
+        pixels = self.frames[numbers]
+        added = extension.add(draw, pixels, self.frames, rng) if extension else Additions()
+
+        images = [to_images(torch.cat(camera), self.device) for camera in zip(pixels, *added.pixels, strict=True)]
+        state = self._normal(STATE, np.concatenate([self.state[numbers], *added.states]))
+        window, valid = self.timeline.chunks(numbers, chunk)
+        within = valid & (window < [[row.stretch.span.stop] for row in draw.rows])
+        generator = torch.Generator().manual_seed(rng.getrandbits(63))
         return Batch(
-            observation=Observation(images, self.state[first[:, 0]].to(self.device)),
-            instructions=[row.instructions for row in draw.rows],
-            actions=self.actions[window.minimum(episode_end - 1)].to(self.device),
-            valid=(window < episode_end).to(self.device),
-            within=(window < stretch_end).to(self.device),
-            noise=torch.randn(count, chunk, self.backbone.action_width, generator=generator).to(self.device),
-            time=self.backbone.flow_time(torch.rand(count, generator=generator)).to(self.device),
+            observation=Observation(images, state),
+            instructions=[row.instructions for row in draw.rows] + [[text] for text in added.instructions],
+            actions=self._normal(ACTION, self.timeline.actions[window]),
+            valid=self._mask(valid),
+            within=self._mask(within),
+            noise=torch.randn(len(state), chunk, self.backbone.action_width, generator=generator).to(self.device),
+            time=self.backbone.flow_time(torch.rand(len(state), generator=generator)).to(self.device),
             comparisons=draw.comparisons,
             changing=draw.changing,
             preserving=draw.preserving,
-            blends=blends,
-            bridges=bridges,
+            lessons=[
+                Lesson(term, targets.sources, self._normal(ACTION, targets.actions), self._mask(targets.counts))
+                for term, targets in added.targets.items()
+            ],
         )
+
+    def _normal(self, key: str, values: np.ndarray) -> Tensor:
+        return self.normalise(key, values).to(self.device)
+
+    def _mask(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.device)

@@ -31,6 +31,7 @@ class Frames:
         cameras: Sequence[str],
         resize: Callable[[Tensor], Tensor],
         cache: Path | None = None,
+        use_cache: bool = True,
     ) -> None:
         self._dataset, self._episodes, self._cameras, self._resize = dataset, episodes, cameras, resize
         self._starts = np.cumsum([0, *(episode.length for episode in episodes)])
@@ -40,7 +41,7 @@ class Frames:
             resized = resize(torch.zeros(1, 3, *first.shape[:2]))[0].permute(1, 2, 0)
             self._shapes[camera] = tuple(resized.shape) if resized.numel() < first.size else first.shape
             self._shrinks |= resized.numel() < first.size
-        self._cached = self._open_cache(cache or cache_folder("frames"))
+        self._cached = self._open_cache(cache or cache_folder("frames")) if use_cache else []
 
     @property
     def cached(self) -> bool:

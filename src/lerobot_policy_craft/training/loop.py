@@ -23,7 +23,6 @@ from lerobot_policy_craft.training.checkpoints import Checkpoints
 from lerobot_policy_craft.training.frames import Frames
 from lerobot_policy_craft.training.optimiser import Optimiser
 from lerobot_policy_craft.training.plan import Plan
-from lerobot_policy_craft.training.scenes import Scenes
 from lerobot_policy_craft.training.stretch import Draw
 from lerobot_policy_craft.training.trackers import tracking
 
@@ -42,6 +41,8 @@ class Trainer:
         recipe, corpus, device = plan.recipe, plan.corpus, accelerator.device
         torch.manual_seed(recipe.seed)
         policy = CraftPolicy(plan.config, source=plan.source)
+        if plan.earlier and not plan.source.base:
+            plan.earlier.load_into(policy)
         self.backbone = policy.backbone.train()
         self.actor = Actor(policy, *plan.processors)
 
@@ -49,7 +50,10 @@ class Trainer:
         resumed = self.checkpoints.history()
         precision = hardware.fastest_precision(device) if recipe.precision == "auto" else recipe.precision
         self.history = resumed or History(
-            dataset=corpus.dataset.root.resolve().name,
+            dataset=", ".join(root.resolve().name for root in corpus.dataset.roots),
+            datasets=[str(root.resolve()) for root in corpus.dataset.roots],
+            skipped=[recording.digest for recording in corpus.skipped()],
+            corrections=corpus.catalogue.corrections,
             precision=broadcast_object_list([precision])[0],
             hardware=hardware.describe(device, accelerator.num_processes),
             trained_on=[r.digest for r in corpus.recordings if r.episode.index not in plan.held_out],
@@ -62,8 +66,7 @@ class Trainer:
 
         episodes = [recording.episode for recording in corpus.recordings]
         self._frames = frames = Frames(corpus.dataset, episodes, list(plan.config.camera_slots), self.backbone.resize)
-        self.batches = Batches(frames, plan.state, plan.actions, self.backbone, device, plan.bridged)
-        self._scenes = Scenes(plan.sampler.executions, plan.raw_state, plan.steering, frames) if plan.steering else None
+        self.batches = Batches(frames, corpus.state, corpus.timeline, plan.normalise, self.backbone, device)
 
     def fit(self, validator: Validator | None, trackers: Sequence[str]) -> History:
         """Train to the end. With no `validator`, the last checkpoint is the best."""
@@ -104,9 +107,8 @@ class Trainer:
             numbers = range(accelerator.process_index, recipe.batches_per_step, accelerator.num_processes)
             batches = []
             for rng in (Random(f"{recipe.seed} {step} {number}") for number in numbers):
-                generator = torch.Generator().manual_seed(rng.getrandbits(63))
-                draw = self.plan.sampler.draw(rng, self._scenes)
-                batches.append((self.batches.assemble(draw, generator), rng.getrandbits(63)))
+                batch = self.batches.assemble(self.plan.sampler.draw(rng), rng, self.plan.extension)
+                batches.append((batch, rng.getrandbits(63)))
             return step, batches
 
         if accelerator.device.type == "cpu" and self._frames.cached:
@@ -137,13 +139,13 @@ class Trainer:
     @torch.no_grad()
     def held_out_score(self, _: Actor) -> float:
         """Minus the squared error of sampled chunks on held-out episodes, with the same frames and noise each time."""
-        rng, generator = Random(0), torch.Generator().manual_seed(0)
-        stretches = [stretch for index in self.plan.held_out for stretch in self.plan.corpus.stretches[index]]
+        rng = Random(0)
+        stretches = [stretch for episode in self.plan.held_out.values() for stretch in episode]
         errors: list[Tensor] = []
         while len(errors) * self.plan.recipe.batch_size < _HELD_OUT_FRAMES:
             chosen = rng.choices(stretches, [len(s.frames) for s in stretches], k=self.plan.recipe.batch_size)
             rows = [self.plan.sampler.row(stretch, rng) for stretch in chosen]
-            batch = self.batches.assemble(Draw(rows), generator)
+            batch = self.batches.assemble(Draw(rows), rng)
             sampled = self.backbone.sample(batch.observation, [row.instructions[0] for row in rows], batch.noise)
             errors.append((sampled - batch.actions)[batch.valid].square().mean())
         return -torch.stack(errors).mean().item()

@@ -1,9 +1,9 @@
 """Everything that can be decided and checked about a run before any weights load."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,23 +17,23 @@ from torch import Tensor
 from lerobot_craft.data.dataset import ACTION, STATE
 from lerobot_craft.data.origin import ORIGIN_FILE, Origin
 from lerobot_craft.errors import CraftError
-from lerobot_craft.segmentation.gripper import gripper_dimensions
 from lerobot_craft.skills.instruction import Instruction
+from lerobot_craft.skills.phrasebook import Phrasebook
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
-from lerobot_policy_craft.method.angles import seamless
-from lerobot_policy_craft.method.bridge import Bridge, bridge, cruising
+from lerobot_policy_craft.method.extension import Extension, Material, Outlook
 from lerobot_policy_craft.method.interface import get_method
-from lerobot_policy_craft.method.steering import Steering
 from lerobot_policy_craft.processor_craft import make_craft_pre_post_processors
+from lerobot_policy_craft.training.batches import Normaliser
 from lerobot_policy_craft.training.cameras import match_cameras
 from lerobot_policy_craft.training.corpus import Corpus
+from lerobot_policy_craft.training.earlier import EarlierRun
 from lerobot_policy_craft.training.recipe import Recipe
 from lerobot_policy_craft.training.sampler import Sampler
+from lerobot_policy_craft.training.stretch import Stretch
 
 _MOST_COUNTED = 100_000
-_MOST_SAMPLED = 200
 
 
 @dataclass(frozen=True)
@@ -43,28 +43,27 @@ class Plan:
     source: Source
     config: CraftConfig
     sampler: Sampler
-    held_out: list[int]
+    extension: Extension | None
+    held_out: dict[int, list[Stretch]]
+    """By the episode's number."""
     processors: tuple[PolicyProcessorPipeline, PolicyProcessorPipeline]
-    state: Tensor
-    """(frame, state), normalised like `actions`."""
-    actions: Tensor
-    steering: Steering | None
-    """For a method that leaves the demonstrated paths, if the recordings show how the actions move the state."""
+    normalise: Normaliser
+    earlier: EarlierRun | None
 
     @cached_property
-    def raw_state(self) -> np.ndarray:
-        """As `steering` takes it."""
-        return seamless(self.corpus.columns()[STATE])
+    def outlook(self) -> Outlook:
+        return self.extension.outlook() if self.extension else Outlook(set())
 
-    def bridged(self, bridges: Sequence[Bridge]) -> tuple[Tensor, Tensor]:
-        assert self.steering
-        actions, within = map(torch.from_numpy, bridge(self.steering, self.raw_state, bridges, self.recipe.chunk_size))
-        return _normaliser(self.processors[0])(create_transition(action=actions))[TransitionKey.ACTION], within
+    @property
+    def fed(self) -> set[str]:
+        """The recipe's terms for which the data has examples."""
+        return (self.sampler.feeds() | self.outlook.fed) & self.recipe.weights.keys()
 
     def describe(self) -> dict[str, Any]:
-        corpus, recipe, fed = self.corpus, self.recipe, self.sampler.feeds()
-        if not self.steering:
-            fed = fed - {"bridge"}  # Not in place: `feeds` may hand out the sampler's own set.
+        corpus = self.corpus
+        recipe = self.recipe
+        fed = self.fed
+        trained = {frame for episode in corpus.stretches.values() for stretch in episode for frame in stretch.frames}
         cameras = [*corpus.dataset.cameras, *corpus.dataset.depth_cameras]
         return {
             "backbone": self.config.backbone,
@@ -72,6 +71,8 @@ class Plan:
             "method": recipe.method,
             "episodes": len(corpus.recordings),
             "held_out": len(self.held_out),
+            "recorded_s": len(corpus.state) / corpus.dataset.fps,
+            "work_s": len(trained) / corpus.dataset.fps,
             "with_skill_labels": sum(episode[0].step is not None for episode in corpus.stretches.values()),
             "skills": len({skill for task in corpus.coverage.demonstrated for skill in task}),
             "demonstrated": len(corpus.coverage.demonstrated),
@@ -82,34 +83,58 @@ class Plan:
                 *get_method(recipe.method).extra_weights,
             ],
             "losses_without_data": [term for term in recipe.weights if term not in fed],
+            **self.outlook.figures,
+            "warnings": self.outlook.warnings,
             "cameras": self.config.camera_slots,
             "unused_cameras": [camera for camera in cameras if camera not in self.config.camera_slots],
             "recipe": recipe.model_dump(mode="json"),
         }
 
 
+def in_standard_words(corpus: Corpus) -> tuple[Phrasebook, dict[int, list[Stretch]]]:
+    """Each episode's stretches, under the one wording that the policy will read for that kind of task."""
+    catalogue = corpus.catalogue
+    aliases = {other: name for name, others in catalogue.corrections.aliases.items() for other in others}
+    phrasebook = Phrasebook.of(corpus.instructions, aliases | catalogue.look_alikes)
+    standard = cache(phrasebook.standard)
+    return phrasebook, {
+        index: [replace(stretch, instruction=standard(stretch.instruction)) for stretch in episode]
+        for index, episode in corpus.stretches.items()
+    }
+
+
 def make_plan(
-    corpus: Corpus, backbone: str, recipe: Recipe, base: str | None, tiny: bool, cameras: Sequence[str], device: str
+    corpus: Corpus,
+    backbone: str,
+    recipe: Recipe,
+    base: str | None,
+    tiny: bool,
+    cameras: Sequence[str],
+    device: str,
+    earlier: EarlierRun | None = None,
 ) -> Plan:
-    adapter, method, dataset = backbone_class(backbone), get_method(recipe.method), corpus.dataset
-    held_out = corpus.hold_out(recipe.held_out)
-    stretches = [s for index, episode in corpus.stretches.items() if index not in held_out for s in episode]
+    adapter = backbone_class(backbone)
+    method = get_method(recipe.method)
+    dataset = corpus.dataset
+    phrasebook, episodes = in_standard_words(corpus)
+    seen = set(earlier.history.trained_on) if earlier else set()
+    held_out = {index: episodes.pop(index) for index in corpus.hold_out(recipe.held_out, seen)}
+    stretches = [stretch for episode in episodes.values() for stretch in episode]
     sampler = Sampler(stretches, corpus.coverage, recipe)
-    if recipe.weights and not sampler.feeds():
-        raise CraftError(
-            f"This data feeds none of the losses of {recipe.method}, which need two labelled skills that share an "
-            "operation and differ in their entity. Run `craft audit` to see what is missing, or use --method ft."
-        )
+
     instructions = corpus.instructions
     entities = sorted({skill.entity for instruction in instructions for skill in instruction.skills})
-    texts = {instruction.text for instruction in instructions} | {
-        method.wording(s.instruction, s.step) for s in stretches
-    }
-    source = adapter.source(base, tiny, sorted(texts) + entities, recipe.sizes)
-    if recipe.adapt != "full" and not source.base:
+    texts = {instruction.text for instruction in instructions}
+    texts |= {method.wording(stretch.instruction, stretch.step) for stretch in stretches}
+    if earlier:
+        source = earlier.source(sorted(texts) + entities)
+    else:
+        source = adapter.source(base, tiny, sorted(texts) + entities, recipe.sizes)
+    if recipe.adapt != "full" and not (source.base or earlier):
         raise CraftError(f"--adapt {recipe.adapt} would keep random weights fixed. Use a pretrained --base, or full.")
 
-    slots = match_cameras(list(dataset.cameras), source.cameras, cameras)
+    wanted = list(earlier.config.camera_slots) if earlier else cameras
+    slots = match_cameras(list(dataset.cameras), source.cameras, wanted)
     inputs = {camera: PolicyFeature(FeatureType.VISUAL, (3, *dataset.cameras[camera])) for camera in slots}
     if dataset.widths[STATE]:
         inputs[STATE] = PolicyFeature(FeatureType.STATE, (dataset.widths[STATE],))
@@ -132,38 +157,44 @@ def make_plan(
         action_feature_names=dataset.names(ACTION) if all(dataset.names(ACTION)) else None,
         camera_slots=slots,
         data=corpus.digest(),
-        simulator=_simulator(dataset.root / ORIGIN_FILE),
+        simulator=_simulator(dataset.roots[0] / ORIGIN_FILE),
         instructions=[instruction.text for instruction in instructions],
+        phrasebook=phrasebook.to_json(),
         skills=sorted(map(list, {s for i in instructions for s in (*i.skills, *as_written[i.text].skills)})),
     )
-    adapter.check(config.spec, source.tokenizer, _longest_texts(corpus, instructions, source))
+    if earlier:
+        earlier.require_same_shape(config)
+    read = list(dict.fromkeys(stretch.instruction for stretch in stretches))
+    adapter.check(config.spec, source.tokenizer, _longest_texts(corpus, read, source))
 
-    processors = make_craft_pre_post_processors(config, corpus.statistics())
-    columns = {key: torch.from_numpy(values) for key, values in corpus.columns().items()}
-    normal = _normaliser(processors[0])(create_transition(observation={STATE: columns[STATE]}, action=columns[ACTION]))
-    state, actions = normal[TransitionKey.OBSERVATION][STATE], normal[TransitionKey.ACTION]
-    config.calibration = method.calibrate(corpus, state)
-    needed = "bridge" in recipe.weights or ("blend" in recipe.weights and recipe.match_scenes)
-    steering = _steering(corpus, sampler) if needed else None
-    return Plan(corpus, recipe, source, config, sampler, held_out, processors, state, actions, steering)
+    statistics = earlier.statistics() if earlier else corpus.statistics(stretches)
+    processors = make_craft_pre_post_processors(config, statistics)
+    normalise = _normaliser(processors[0])
+    config.calibration = method.calibrate(corpus, normalise(STATE, corpus.state))
+    extension = method.extension(Material(corpus, sampler, recipe, list(slots)))
+    plan = Plan(corpus, recipe, source, config, sampler, extension, held_out, processors, normalise, earlier)
+    if recipe.weights and not plan.fed:
+        raise CraftError(
+            f"This data feeds none of the losses of {recipe.method}, which need two labelled skills that share an "
+            "operation and differ in their entity. Run `craft audit` to see what is missing, or use --method ft."
+        )
+    return plan
 
 
-def _normaliser(preprocessor: PolicyProcessorPipeline) -> NormalizerProcessorStep:
-    """The step that the deployed policy uses, so that the two cannot disagree."""
-    return next(step for step in preprocessor.steps if isinstance(step, NormalizerProcessorStep))
+def _normaliser(preprocessor: PolicyProcessorPipeline) -> Normaliser:
+    """The step that the deployed policy uses, so that the two cannot disagree.
 
+    It is copied, because it moves its statistics to the device of each input, and batches are made on the CPU.
+    """
+    step = deepcopy(next(step for step in preprocessor.steps if isinstance(step, NormalizerProcessorStep)))
 
-def _steering(corpus: Corpus, sampler: Sampler) -> Steering | None:
-    executions: list[range] = []
-    under_way: dict[str, list[int]] = defaultdict(list)
-    for skill, stretches in sampler.executions.items():
-        executions += [stretch.frames for stretch in stretches]
-        under_way[skill.operation] += [cruising(stretch.frames) for stretch in stretches]
-    columns, dataset = corpus.columns(), corpus.dataset
-    if not columns[STATE].size:
-        return None
-    grippers = gripper_dimensions(dataset.names(STATE), [(r.state, ()) for r in corpus.recordings[:_MOST_SAMPLED]])
-    return Steering.fit(columns[STATE], columns[ACTION], dataset.fps, executions, under_way, grippers)
+    def normalise(key: str, values: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(values)
+        if key == ACTION:
+            return step(create_transition(action=tensor))[TransitionKey.ACTION]
+        return step(create_transition(observation={STATE: tensor}))[TransitionKey.OBSERVATION][STATE]
+
+    return normalise
 
 
 def _simulator(origin: Path) -> dict[str, Any]:

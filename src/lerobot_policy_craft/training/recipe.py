@@ -13,6 +13,7 @@ from lerobot_policy_craft.method.interface import get_method
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
+_PAPER_FPS = 20
 
 
 class Recipe(BaseModel):
@@ -49,26 +50,28 @@ class Recipe(BaseModel):
     preserve_weight: Weight = 1.0
     blend_weight: Weight = 0.5
     bridge_weight: Weight = 0.5
-    match_scenes: bool = True
-    """Blend with a demonstration that ends where this scene's would, not with any."""
-    rewrite_past: bool = True
-    """Let the counterfactuals of a method that blends rename what is already done, too."""
     ramp: Share = 0.15
     temperature: PositiveFloat = 0.1
     negatives: PositiveInt = 3
 
     skill_queries: PositiveInt = 32
     state_queries: PositiveInt = 32
+    chunk_s: PositiveFloat = 1.0
+    executed_s: PositiveFloat = 0.5
+    """How much of a chunk is carried out before the policy looks again."""
     chunk_size: PositiveInt = 20
+    """In frames, like `executed_steps`. Unless given, both come from the seconds and the dataset's rate."""
     executed_steps: PositiveInt = 10
     image_size: PositiveInt | None = None
-    """This and the next four are the model's own unless given."""
+    """The model's own unless given, like the other settings that may be None."""
     text_limit: PositiveInt | None = None
     vlm_layers: int | None = Field(None, ge=2)
 
     shared_prefix: bool | None = None
     lookups: int | None = Field(None, ge=0)
 
+    work_only: bool = True
+    """Leave out waits, failed grasps and the way home, and learn to hold still once the work is done."""
     held_out: float = Field(0.05, ge=0, le=0.5)
     """The share of each instruction's episodes kept out of training."""
     checkpoints: PositiveInt = 10
@@ -127,9 +130,25 @@ class Recipe(BaseModel):
         return max(0.0, min(self.ema, 1 - 20 / self.steps))
 
 
-def make_recipe(backbone: str, tiny: bool, preset: str | None, settings: Mapping[str, Any]) -> Recipe:
+def make_recipe(
+    backbone: str,
+    tiny: bool,
+    preset: str | None,
+    settings: Mapping[str, Any],
+    inherited: Mapping[str, Any] | None = None,
+    fps: float = _PAPER_FPS,
+) -> Recipe:
+    """`settings` overrule the preset, then what a stored run or a base hands down, then the backbone's defaults."""
     adapter = backbone_class(backbone)
     memory = choose(f"{backbone} preset", preset, adapter.presets) if preset else {}
-    recipe = Recipe.of(adapter.recipe, adapter.tiny_recipe if tiny else {}, memory, settings)
+    inherited = dict(inherited or {})
+    for seconds, frames in (("chunk_s", "chunk_size"), ("executed_s", "executed_steps")):
+        if seconds in settings:
+            inherited.pop(frames, None)
+    layers = (adapter.recipe, adapter.tiny_recipe if tiny else {}, inherited, memory, settings)
+    asked = Recipe.of(*layers, {"executed_steps": 1})
+    chunk_size = asked.chunk_size if "chunk_size" in asked.model_fields_set else max(round(asked.chunk_s * fps), 1)
+    executed_steps = min(max(round(asked.executed_s * fps), 1), chunk_size)
+    recipe = Recipe.of({"chunk_size": chunk_size, "executed_steps": executed_steps}, *layers)
     processes = int(os.environ.get("WORLD_SIZE", 1))
     return recipe.model_copy(update={"batches_per_step": math.ceil(recipe.batches_per_step / processes) * processes})

@@ -3,27 +3,26 @@
 import math
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from itertools import accumulate, chain, zip_longest
 from random import Random
 
 from lerobot_craft.skills.coverage import Coverage
 from lerobot_craft.skills.instruction import Skill
-from lerobot_policy_craft.method.bridge import LATEST_START, Bridge, cruising
-from lerobot_policy_craft.method.interface import get_method
+from lerobot_policy_craft.method.interface import PAPER_TERMS, get_method
 from lerobot_policy_craft.method.losses import NO_SAMPLE
 from lerobot_policy_craft.training.recipe import Recipe
-from lerobot_policy_craft.training.scenes import Scenes
-from lerobot_policy_craft.training.stretch import Draw, Row, Stretch
+from lerobot_policy_craft.training.stretch import Counterfactual, Draw, Row, Stretch
 
 
 class Sampler:
     """A draw depends on its generator alone, so a resumed or distributed run sees the same batches."""
 
     def __init__(self, stretches: Sequence[Stretch], coverage: Coverage, recipe: Recipe) -> None:
-        self.coverage, self.recipe, self.terms = coverage, recipe, set(recipe.weights)
+        self.coverage = coverage
+        self.recipe = recipe
+        self.terms = set(recipe.weights).intersection(PAPER_TERMS)
         self._method = get_method(recipe.method)
-        self._any_past = recipe.rewrite_past and "blend" in self._method.terms
         balanced = bool(self._method.terms)
         self.executions: dict[Skill, list[Stretch]] = defaultdict(list)
         self._plain = []
@@ -38,8 +37,7 @@ class Sampler:
         for skill in self.executions:
             self._rivals[skill.operation].append(skill)
 
-    def draw(self, rng: Random, scenes: Scenes | None = None) -> Draw:
-        """Without `scenes` there are no bridges, and a blend's reference is any demonstration of its skill."""
+    def draw(self, rng: Random) -> Draw:
         size = self.recipe.batch_size
         plain = int(self._plain_share * size + rng.random())
         if self.executions and plain > (most := max(size - 2 * self.recipe.samples_per_skill, 0)):
@@ -63,14 +61,14 @@ class Sampler:
             rivals = [other for other in rows_of if other.operation == skill.operation and other != skill]
             if "skill" in self.terms:
                 self._compare(draw, row, rows_of[skill], [rows_of[other] for other in rivals], rng)
-            self._counterfactuals(draw, row, {other.entity: rows_of[other] for other in rivals}, rng, scenes)
+            self._counterfactuals(draw, row, {other.entity: rows_of[other] for other in rivals}, rng)
         return draw
 
     def row(self, stretch: Stretch, rng: Random) -> Row:
         return Row(rng.choice(stretch.frames), stretch, [self._method.wording(stretch.instruction, stretch.step)])
 
     def feeds(self) -> set[str]:
-        """The method's terms for which this data has examples."""
+        """The paper's terms for which this data has examples."""
         terms = set()
         for skill, stretches in self.executions.items():
             rivals = [other.entity for other in self._rivals[skill.operation] if other != skill]
@@ -79,9 +77,9 @@ class Sampler:
             for stretch in {(s.instruction.text, s.step): s for s in stretches}.values():
                 if terms >= self.terms:
                     return self.terms
-                if any(self._options(stretch, entity) for entity in rivals):
-                    terms |= {"change", "bridge", "blend"} if stretch.step else {"change", "bridge"}
-                if self._options(stretch, skill.entity):
+                if any(self.options(stretch, entity) for entity in rivals):
+                    terms.add("change")
+                if self.options(stretch, skill.entity):
                     terms.add("preserve")
         return terms & self.terms
 
@@ -106,38 +104,23 @@ class Sampler:
             negatives = [other for turn in zip_longest(*chosen) for other in turn if other is not None]
             draw.comparisons.append([row, rng.choice(positives), *(negatives + [NO_SAMPLE] * wanted)[:wanted]])
 
-    def _counterfactuals(
-        self, draw: Draw, row: int, rivals: dict[str, range], rng: Random, scenes: Scenes | None
-    ) -> None:
-        frame, stretch, instructions = draw.rows[row]
-        if "preserve" in self.terms and (texts := self._options(stretch, stretch.skill.entity)):
-            draw.preserving.append((row, len(instructions), row))
-            instructions.append(rng.choice(texts))
-        if self.terms.isdisjoint({"change", "blend", "bridge"}) or not (entities := self._possible(stretch, rivals)):
-            return
-        entity = rng.choice(entities)
-        text = rng.choice(self._options(stretch, entity))
-        skill, number = Skill(stretch.skill.operation, entity), len(instructions)
-        if "change" in self.terms:
-            draw.changing.append((row, number, rng.choice(rivals[entity])))
-            instructions.append(text)
-        progress = (frame - stretch.frames.start + 0.5) / len(stretch.frames)
-        if "bridge" in self.terms and scenes and progress < LATEST_START:
-            other = scenes.counterpart(stretch, skill, rng)
-            if scenes.surely_apart(stretch, other):
-                ends = cruising(stretch.frames), cruising(other.frames)
-                draw.bridges.append(Bridge(row, number, skill.operation, frame, *ends))
-                instructions[number:] = [text]
-        if "blend" in self.terms and stretch.step:
-            if scenes and self.recipe.match_scenes:
-                reference = scenes.counterpart(stretch, skill, rng)
-            else:
-                reference = rng.choice(self.executions[skill])
-            draw.rows.append(Row(reference.frames[int(progress * len(reference.frames))], reference, [text]))
-            draw.blended_with.append(frame)
+    def _counterfactuals(self, draw: Draw, number: int, rivals: dict[str, range], rng: Random) -> None:
+        row = draw.rows[number]
+        stretch = row.stretch
+        if "preserve" in self.terms and (texts := self.options(stretch, stretch.skill.entity)):
+            draw.preserving.append((number, row.number_of(rng.choice(texts)), number))
+        if entities := [entity for entity in rivals if self.options(stretch, entity)]:
+            entity = rng.choice(entities)
+            text = rng.choice(self.options(stretch, entity))
+            draw.counterfactuals.append(Counterfactual(number, Skill(stretch.skill.operation, entity), text))
+            if "change" in self.terms:
+                draw.changing.append((number, row.number_of(text), rng.choice(rivals[entity])))
 
-    def _possible(self, stretch: Stretch, entities: Collection[str]) -> list[str]:
-        return [entity for entity in entities if self._options(stretch, entity)]
+    def alternatives(self, stretch: Stretch) -> list[Skill]:
+        """The other skills that a counterfactual can ask for in this execution."""
+        rivals = [skill for skill in self._rivals[stretch.skill.operation] if skill != stretch.skill]
+        return [skill for skill in rivals if self.options(stretch, skill.entity)]
 
-    def _options(self, stretch: Stretch, entity: str) -> list[str]:
-        return self.coverage.counterfactuals(stretch.instruction, stretch.step, entity, self._any_past)
+    def options(self, stretch: Stretch, entity: str) -> list[str]:
+        """The counterfactual instructions that name `entity` for this execution."""
+        return self.coverage.counterfactuals(stretch.instruction, stretch.step, entity, self._method.rewrites_past)

@@ -9,7 +9,7 @@ from pathlib import Path
 import mujoco
 import numpy as np
 
-from lerobot_craft.sim.meshes import FULL_PANDA
+from lerobot_craft.sim.world import World
 
 assets = Path(sys.argv[1])
 spec = mujoco.MjSpec.from_file(str(assets / "robots/panda/robot.xml"))
@@ -29,4 +29,4 @@ for geom in map(model.geom, np.flatnonzero((model.geom_group == 1) & (model.geom
     arrays |= {f"points_{len(bodies)}": points, f"faces_{len(bodies)}": index.reshape(-1, 3).astype(np.uint16)}
     bodies.append(model.body(geom.bodyid[0]).name)
     colours.append((model.mat_rgba[geom.matid[0]] if geom.matid[0] >= 0 else geom.rgba)[:3])
-np.savez_compressed(FULL_PANDA, bodies=bodies, colours=colours, **arrays)
+np.savez_compressed(World.full_meshes, bodies=bodies, colours=colours, **arrays)

@@ -70,6 +70,13 @@ class Video(BaseModel):
     """Beside the result file."""
 
 
+class Collisions(BaseModel):
+    """Rollouts in which the arm, or an object in its hand, touched an obstacle. They are counted as `successes`."""
+
+    demonstrated: Rate
+    undemonstrated: Rate
+
+
 class Evaluation(Document):
     demonstrated: Rate
     undemonstrated: Rate
@@ -77,6 +84,11 @@ class Evaluation(Document):
     """Undemonstrated rollouts in which the first object lifted was the one named. All, if there are none such."""
     outcomes: dict[Outcome, int]
     """What those same rollouts did (paper, A.2)."""
+    collisions: Collisions | None = None
+    """None where the benchmark has no obstacle."""
+    reworded: bool = False
+    wordings: dict[str, Rate] = {}
+    """If reworded, the success under each wording, over all combinations."""
     combinations: list[Cell]
     videos: list[Video] = []
     benchmark: str

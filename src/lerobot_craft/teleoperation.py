@@ -9,7 +9,6 @@ from lerobot_craft.errors import CraftError
 from lerobot_craft.files import Document, atomic, claim
 from lerobot_craft.sim.benchmark import Benchmark, Combination
 from lerobot_craft.sim.operator import Operator, controls
-from lerobot_craft.sim.world import OPEN
 
 _FOLLOW_THROUGH = 6
 """Steps after success, in which the fingers finish opening."""
@@ -48,9 +47,9 @@ def _attempts(
 ) -> list[np.ndarray] | None:
     """Until one is kept or the scene is discarded. None if the person stops."""
     while True:
-        world, verdict = benchmark.scene("train", seed, scene, combination), None
+        world, verdict = benchmark.recording_scene(seed, scene, combination), None
         actions: list[np.ndarray] = []
-        operator.gripper = OPEN
+        operator.gripper = world.resting_gripper
         while verdict != "retry":
             done, late = combination in benchmark.achieved(world), len(actions) >= 2 * benchmark.max_steps
             status = "Done: Enter keeps it" if done else "Too long: R retries" if late else f"Step {len(actions)}"
@@ -61,7 +60,7 @@ def _attempts(
             if verdict == "keep" and done:
                 return actions
             # Waiting before the first move, or after the last, would teach a policy to wait.
-            if not (done or late) and (actions or action[:6].any() or action[6] != OPEN):
+            if not (done or late) and (actions or action[:6].any() or action[6] != world.resting_gripper):
                 world.step(world.command(action))
                 actions.append(action)
                 if combination in benchmark.achieved(world):

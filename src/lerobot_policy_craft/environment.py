@@ -1,10 +1,15 @@
 """The benchmarks under LeRobot's `--env.type=craft`."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium
 from lerobot.envs import EnvConfig
+
+from lerobot_craft.errors import CraftError
+
+if TYPE_CHECKING:
+    from lerobot_craft.sim.world import World
 
 GYM_ID = "lerobot_policy_craft/Tabletop-v0"
 
@@ -20,14 +25,25 @@ class CraftEnvConfig(EnvConfig):
     combination: str = "all"
     """Entities separated by commas, or `demonstrated`, `undemonstrated` or `all`, which the seed cycles through."""
     split: str = "test"
-    image_size: int = 64
-    fps: int = 20
+    image_size: int | None = None
+    """The pictures' width. By default, that at which `craft collect` records the benchmark."""
+    fps: int = 0
+    """Set to the benchmark's own rate, which is the only one that it runs at."""
+
+    def __post_init__(self) -> None:
+        rate = self._robot().fps
+        if self.fps not in (0, rate):
+            raise CraftError(f"{self.task} runs at {rate} frames a second, not {self.fps}. Leave out --env.fps.")
+        self.fps = rate
+
+    def _robot(self) -> "type[World]":
+        from lerobot_craft.sim.benchmark import get_benchmark  # Late, as every LeRobot command imports this module.
+
+        return get_benchmark(str(self.task)).robot
 
     def sim_settings(self) -> dict[str, Any]:
         """With names for the state and the action, the same environment serves as LeRobot's `sim` robot."""
-        from lerobot_craft.sim.benchmark import get_benchmark
-
-        robot = get_benchmark(str(self.task)).robot
+        robot = self._robot()
         return super().sim_settings() | {"state_names": robot.state_names, "action_names": robot.action_names}
 
     @property

@@ -12,8 +12,10 @@ TRUE_LABELS_FILE = Path("meta/craft/true_labels.json")
 class Origin(Document):
     benchmark: str
     scenes: int
+    """For each task."""
     seed: int
     image_size: int
+    """The width."""
     meshes: str = "simple"
     demonstrator: str = "script"
     habits: list[str] = []
@@ -23,3 +25,5 @@ class Origin(Document):
     renderer: int
     attempts: int
     successes: int
+    datasets: list[str] = []
+    """In what `collect` returns for a benchmark with a dataset for each task: their folders, inside the one given."""

@@ -39,11 +39,13 @@ def write_report(runs: Sequence[str | Path], out: str | Path = "report.html") ->
             f"{number}. {file.parents[2].name}/{file.parents[1].name}" for number, file in enumerate(files, start=1)
         ]
     columns = list(map(_column, names, files))
-    protocols = [(c.result.benchmark, c.result.split, c.result.trials, c.result.seeds) for c in columns]
+    protocols = [
+        (c.result.benchmark, c.result.split, c.result.trials, c.result.seeds, c.result.reworded) for c in columns
+    ]
     if any(protocol != protocols[0] for protocol in protocols):
         raise CraftError(
-            f"These runs were evaluated on different scenes (benchmark, split, trials, seeds): {protocols}. "
-            "Run `craft eval` on each with the same options."
+            "These runs were evaluated on different scenes (benchmark, split, trials, seeds, reworded): "
+            f"{protocols}. Run `craft eval` on each with the same options."
         )
     curves = loss_curves({column.name: column.history for column in columns})
     return write_page(

@@ -11,8 +11,8 @@ from lerobot_craft.errors import CraftError, choose
 from lerobot_craft.plugins import discover
 from lerobot_craft.sim import benchmarks
 from lerobot_craft.sim.moves import Moves, Script, go_home
-from lerobot_craft.sim.render import CAMERAS, render, view
-from lerobot_craft.sim.scene import Prop
+from lerobot_craft.sim.render import render, view
+from lerobot_craft.sim.scene import Obstacle, Prop
 from lerobot_craft.sim.world import Layout, World
 
 SPLITS = {"train": 0, "validation": 1, "test": 2}
@@ -29,9 +29,16 @@ class Suite(ABC):
     max_steps: int
     demonstrated: tuple[Combination, ...]
     robot: type[World] = World
-    """Whose state and action its scenes have."""
+    """Whose state, action, rate and cameras its scenes have."""
     at_once = 64
     """How many of its scenes run side by side."""
+    rewordings: tuple[str, ...] = ()
+    """Ways to give an instruction that no recording uses. `{0}` stands for the first entity, and so on."""
+
+    @property
+    def has_obstacles(self) -> bool:
+        """If so, a scene also has `collided()`."""
+        return False
 
     @property
     @abstractmethod
@@ -49,7 +56,7 @@ class Suite(ABC):
 
     @abstractmethod
     def observe(self, world: Any, image_size: int) -> dict[str, np.ndarray]:
-        """All that a policy may know: `state`, and each of `CAMERAS`."""
+        """All that a policy may know: `state`, and each of the robot's cameras."""
 
     @abstractmethod
     def view(self, world: Any) -> np.ndarray:
@@ -64,6 +71,10 @@ class Benchmark(Suite):
     """The operations in order, each with the entities that it can take."""
     moves: Mapping[str, Script]
     """The scripted demonstrator's move for each operation."""
+    scenes = 300
+    """How many times the script records each task, unless told otherwise."""
+    dataset_per_task = False
+    """Whether to record as `lerobot-record` does: a dataset for each task, and a new scene for each episode."""
 
     @abstractmethod
     def layout(self, rng: np.random.Generator, recording: Combination | None) -> Layout:
@@ -72,6 +83,10 @@ class Benchmark(Suite):
     @property
     def combinations(self) -> list[Combination]:
         return list(product(*self.entities.values()))
+
+    @property
+    def has_obstacles(self) -> bool:
+        return any(isinstance(prop, Obstacle) for prop in self.props)
 
     def go_home(self, world: World) -> Moves:
         """The demonstrator's way back to rest, once the last operation is done."""
@@ -84,11 +99,17 @@ class Benchmark(Suite):
         rng = np.random.default_rng([choose("split", split, SPLITS), seed, index])
         return self.robot(self.props, self.layout(rng, recording), rng)
 
+    def recording_scene(self, seed: int, index: int, combination: Combination) -> World:
+        """The training scene in which a demonstrated combination is recorded for the `index`-th time."""
+        if self.dataset_per_task:
+            index = index * len(self.demonstrated) + self.demonstrated.index(combination)
+        return self.scene("train", seed, index, combination)
+
     def start(self, split: str, seed: int, index: int, combination: Combination) -> World:
         return self.scene(split, seed, index)
 
     def observe(self, world: World, image_size: int) -> dict[str, np.ndarray]:
-        return {"state": world.state()} | {camera: render(world, camera, image_size) for camera in CAMERAS}
+        return {"state": world.state()} | {camera: render(world, camera, image_size) for camera in world.cameras}
 
     def view(self, world: World) -> np.ndarray:
         return view(world)

@@ -38,7 +38,7 @@ class Demonstration:
         habits: Habits = ALL_HABITS,
     ) -> None:
         self.succeeded = False
-        """Whether the goal held when the last operation ended. The way home cannot undo a press."""
+        """Whether the goal held when the last operation ended, with no collision. Going home cannot undo a press."""
         self._benchmark = benchmark
         self._world = world
         self._combination = combination
@@ -51,7 +51,7 @@ class Demonstration:
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, int]]:
         for count, recorded in enumerate(self._episode()):
-            if count == _PATIENCE * self._benchmark.max_steps:
+            if count == _PATIENCE * self._benchmark.max_steps or self._world.collided():
                 self.succeeded = False
                 return
             yield recorded
@@ -116,6 +116,3 @@ class Demonstration:
         executed = world.command(shaken)
         yield executed if "recorded-tremor" in self._streams else world.command(move)
         world.step(executed)
-
-
-demonstrate = Demonstration

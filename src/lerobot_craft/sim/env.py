@@ -8,25 +8,28 @@ from gymnasium import spaces
 
 from lerobot_craft.errors import choose
 from lerobot_craft.sim.benchmark import get_benchmark
-from lerobot_craft.sim.render import CAMERAS, view
-from lerobot_craft.sim.world import FPS
+from lerobot_craft.sim.render import view
+from lerobot_craft.sim.world import World
 
 
 class TabletopEnv(gymnasium.Env):
     """`reset(seed=n)` chooses the scene, and the n-th of the combinations that `combination` names."""
 
-    metadata = {"render_modes": ["rgb_array"], "render_fps": FPS}
+    metadata = {"render_modes": ["rgb_array"], "render_fps": World.fps}
 
     def __init__(
         self,
         benchmark: str = "pick-place",
         combination: str = "all",
         split: str = "test",
-        image_size: int = 64,
+        image_size: int | None = None,
         render_mode: str = "rgb_array",
     ) -> None:
         self.benchmark = chosen = get_benchmark(benchmark)
-        self.split, self.image_size, self.render_mode = split, image_size, render_mode
+        self.metadata = self.metadata | {"render_fps": chosen.robot.fps}
+        self.split = split
+        self.image_size = chosen.robot.image_size if image_size is None else image_size
+        self.render_mode = render_mode
         groups = {
             "all": chosen.combinations,
             "demonstrated": list(chosen.demonstrated),
@@ -35,7 +38,8 @@ class TabletopEnv(gymnasium.Env):
         }
         self._combinations = choose("combination", ",".join(part.strip() for part in combination.split(",")), groups)
         self._max_episode_steps = chosen.max_steps
-        pixels = {camera: spaces.Box(0, 255, (image_size, image_size, 3), np.uint8) for camera in CAMERAS}
+        shape = (*chosen.robot.image_shape(self.image_size), 3)
+        pixels = {camera: spaces.Box(0, 255, shape, np.uint8) for camera in chosen.robot.cameras}
         state = spaces.Box(-np.inf, np.inf, (len(chosen.robot.state_names),), np.float32)
         self.observation_space = spaces.Dict({"pixels": spaces.Dict(dict(pixels)), "agent_pos": state})
         limit = chosen.robot.action_limit

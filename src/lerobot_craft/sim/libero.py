@@ -18,12 +18,13 @@ from robosuite.utils.observables import Observable, sensor
 from lerobot_craft.data.dataset import STATE
 from lerobot_craft.files import atomic
 from lerobot_craft.sim.benchmark import Combination, Suite
-from lerobot_craft.sim.render import CAMERAS, VIEW_SIZE
+from lerobot_craft.sim.render import VIEW_SIZE
+from lerobot_craft.sim.world import World
 
 _SUITE = "libero_goal"
 _SETTLING_STEPS = 10
 _POSES = ("geom_xpos", "geom_xmat", "site_xpos", "site_xmat", "cam_xpos", "cam_xmat", "light_xpos", "light_xdir")
-_CAMERAS = dict(zip(CAMERAS, ("agentview", "robot0_eye_in_hand"), strict=True))
+_CAMERAS = dict(zip(World.cameras, ("agentview", "robot0_eye_in_hand"), strict=True))
 # Each entity's name in a goal file. A target is written with its preposition.
 NAMES = {
     "wine bottle": "wine_bottle_1",
@@ -153,7 +154,7 @@ class LiberoGoal(Suite):
         robot = {"eef": hand, "gripper": {"qpos": world.sensed["robot0_gripper_qpos"]}}
         pixels = {ours: world.picture(theirs, image_size) for ours, theirs in _CAMERAS.items()}
         seen = to_lerobot({"pixels": pixels, "robot_state": robot})
-        return {"state": seen[STATE]} | {camera: seen[f"observation.images.{camera}"] for camera in CAMERAS}
+        return {"state": seen[STATE]} | {camera: seen[f"observation.images.{camera}"] for camera in _CAMERAS}
 
     def view(self, world: Scene) -> np.ndarray:
         return np.ascontiguousarray(world.picture("agentview", VIEW_SIZE)[::-1])

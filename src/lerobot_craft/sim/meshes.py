@@ -10,11 +10,11 @@ from scipy.ndimage import gaussian_filter
 
 from lerobot_craft.sim.scene import DRAWN_GROUP
 
-FULL_PANDA = Path(__file__).parent / "assets" / "panda" / "full.npz"
-"""The arm's visual meshes, each in its body's frame, in hundredths of a millimetre."""
 TEXELS = 512
 """Along a metre, after which a texture repeats."""
 _ROOM_GROUP = 2
+_ARM_ROOT = 1  # The first body after the world.
+_PACKED_UNIT_M = 1e-5
 _TEXTURED = ("table", "floor", "wall")
 
 
@@ -29,12 +29,17 @@ class Meshes(NamedTuple):
 
 
 @cache
-def meshes(model: mujoco.MjModel, full: bool) -> Meshes:
-    """Simple: the arm's collision shapes, and flat colours. Full: its visual meshes, a room, and textures."""
+def meshes(model: mujoco.MjModel, full: bool, arm_file: Path | None) -> Meshes:
+    """Simple: the arm as convex shapes, and flat colours. Full: its visual meshes, a room, and textures.
+
+    `arm_file` replaces the arm that the model draws. It has each part's body, colour, faces, and points in that body's
+    frame; the scripts in `tools` write it.
+    """
     drawn = model.geom_group == DRAWN_GROUP
+    if arm_file:
+        drawn &= model.body_rootid[model.geom_bodyid] != _ARM_ROOT
     if full:
-        arm = model.body_rootid[model.geom_bodyid] == model.body("link0").id
-        drawn = drawn & ~arm | (model.geom_group == _ROOM_GROUP)
+        drawn |= model.geom_group == _ROOM_GROUP
     parts = []
     for geom, mesh in zip(np.flatnonzero(drawn), model.geom_dataid[drawn], strict=True):
         faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
@@ -42,11 +47,11 @@ def meshes(model: mujoco.MjModel, full: bool) -> Meshes:
         texture = _TEXTURED.index(name) + 1 if full and name in _TEXTURED else 0
         points = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
         parts.append((geom, points, faces, model.geom_rgba[geom, :3], texture))
-    if full:
-        with np.load(FULL_PANDA) as panda:
-            for n, (body, colour) in enumerate(zip(panda["bodies"], panda["colours"], strict=True)):
+    if arm_file:
+        with np.load(arm_file) as arm:
+            for n, (body, colour) in enumerate(zip(arm["bodies"], arm["colours"], strict=True)):
                 frame = model.ngeom + model.body(str(body)).id
-                parts.append((frame, panda[f"points_{n}"] * 1e-5, panda[f"faces_{n}"], colour, 0))
+                parts.append((frame, arm[f"points_{n}"] * _PACKED_UNIT_M, arm[f"faces_{n}"], colour, 0))
     frames, vertices, triangles, colours, numbers = zip(*parts, strict=True)
     corners = np.concatenate([v[t] for v, t in zip(vertices, triangles, strict=True)], dtype=np.float64)
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])

@@ -8,8 +8,8 @@ import numpy as np
 import pygame
 
 from lerobot_craft.errors import CraftError
-from lerobot_craft.sim.render import VIEW_SIZE, render, view
-from lerobot_craft.sim.world import CLOSE, FPS, OPEN, World
+from lerobot_craft.sim.render import VIEW_SIZE, view
+from lerobot_craft.sim.world import CLOSE, OPEN, World
 
 type Verdict = Literal["keep", "retry", "discard", "quit"]
 
@@ -40,13 +40,13 @@ class Operator:
 
     def show(self, world: World, *lines: str) -> None:
         """Draw the scene and the wrist camera, and wait out the rest of a control step."""
-        picture = np.hstack([view(world), render(world, "image2", VIEW_SIZE)[:, ::-1]])
+        picture = np.hstack([view(world), view(world, world.cameras[-1])])
         self._screen.fill("black")
         self._screen.blit(pygame.surfarray.make_surface(picture.swapaxes(0, 1)), (0, 0))
         for number, line in enumerate([*lines, _HELP]):
             self._screen.blit(self._font.render(line, True, "white"), (8, VIEW_SIZE + 8 + 22 * number))
         pygame.display.flip()
-        self._clock.tick(FPS)
+        self._clock.tick(world.fps)
 
     def read(self) -> tuple[np.ndarray, Verdict | None]:
         verdict: Verdict | None = None

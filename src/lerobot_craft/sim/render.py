@@ -13,9 +13,6 @@ from numba import njit
 from lerobot_craft.sim.meshes import TEXELS, meshes, textures
 from lerobot_craft.sim.world import World
 
-CAMERAS = ("image", "image2")
-"""LeRobot's names for LIBERO's outside and wrist cameras."""
-
 RENDERER_VERSION = 1
 """Recorded with datasets and results. Raise it when the pixels change."""
 
@@ -34,29 +31,40 @@ def meshes_at(size: int) -> Detail:
 
 
 def render(world: World, camera: str, size: int, detail: Detail | None = None) -> np.ndarray:
-    """(size, size, 3) uint8. Upright and mirrored left to right, like the LIBERO images that LeRobot serves."""
+    """(height, size, 3) uint8, in the shape and orientation of the robot's own cameras."""
+    image = _mirrored_image(world, camera, *world.image_shape(size), detail or meshes_at(size))
+    return image if world.mirrored else _flipped(image)
+
+
+def view(world: World, camera: str = "viewer") -> np.ndarray:
+    """The scene for a person to watch: large, square and not mirrored."""
+    return _flipped(_mirrored_image(world, camera, VIEW_SIZE, VIEW_SIZE, "full"))
+
+
+def _flipped(image: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(image[:, ::-1])
+
+
+def _mirrored_image(world: World, camera: str, height: int, width: int, detail: Detail) -> np.ndarray:
     model, data = world.model, world.data
-    index, intrinsics = _lens(model, camera, size)
+    index, intrinsics = _lens(model, camera, height, width)
     projection = intrinsics @ data.cam_xmat[index].reshape(3, 3).T
-    full, eye = (detail or meshes_at(size)) == "full", data.cam_xpos[index]
+    eye = data.cam_xpos[index]
+    full = detail == "full"
+    drawn = meshes(model, full, world.full_meshes if full else world.simple_meshes)
     poses = np.concatenate([data.geom_xpos, data.xpos]), np.concatenate([data.geom_xmat, data.xmat])
-    samples, nearness = _rasterise(*meshes(model, full), *poses, eye, projection, 2 * size)
+    samples, nearness = _rasterise(*drawn, *poses, eye, projection, (2 * height, 2 * width))
     if full:
         _texture(samples, nearness, eye, np.linalg.inv(projection), textures())
     return _average(samples)
 
 
 @cache
-def _lens(model: mujoco.MjModel, camera: str, size: int) -> tuple[int, np.ndarray]:
+def _lens(model: mujoco.MjModel, camera: str, height: int, width: int) -> tuple[int, np.ndarray]:
     """The camera's id, and the map from its frame to (column * depth, row * depth, depth). It looks along its -z."""
-    index, centre_px = model.camera(camera).id, size - 0.5
-    focal_px = size / np.tan(np.radians(model.cam_fovy[index]) / 2)  # At twice the size: four samples a pixel.
-    return index, np.array([[-focal_px, 0, -centre_px], [0, -focal_px, -centre_px], [0, 0, -1]])
-
-
-def view(world: World) -> np.ndarray:
-    """The scene for a person to watch: closer, larger and not mirrored."""
-    return np.ascontiguousarray(render(world, "viewer", VIEW_SIZE)[:, ::-1])
+    index = model.camera(camera).id
+    focal_px = height / np.tan(np.radians(model.cam_fovy[index]) / 2)  # At twice the size: four samples a pixel.
+    return index, np.array([[-focal_px, 0, 0.5 - width], [0, -focal_px, 0.5 - height], [0, 0, -1]])
 
 
 @njit(cache=True, nogil=True, error_model="numpy")
@@ -72,11 +80,11 @@ def _rasterise(
     rotations: np.ndarray,
     eye: np.ndarray,
     projection: np.ndarray,
-    size: int,
+    shape: tuple[int, int],
 ) -> tuple[np.ndarray, np.ndarray]:
     """Flat-shaded triangles. For each sample, its texture's number and colour in four bytes, and 1 / depth."""
-    image = np.full((size, size), _BACKGROUND[0] << 16 | _BACKGROUND[1] << 8 | _BACKGROUND[2], np.int32)
-    nearness = np.zeros((size, size), np.float32)
+    image = np.full(shape, _BACKGROUND[0] << 16 | _BACKGROUND[1] << 8 | _BACKGROUND[2], np.int32)
+    nearness = np.zeros(shape, np.float32)
     matrix, shift, light = np.empty((3, 3)), np.empty(3), np.empty(3)
     points, edges = np.empty((3, 3)), np.empty((3, 3))
     most = (starts[1:, 0] - starts[:-1, 0]).max()
@@ -90,7 +98,7 @@ def _rasterise(
                 light[i] += rotation[3 * k + i] * _LIGHT[k]
                 for j in range(3):
                     matrix[i, j] += projection[i, k] * rotation[3 * k + j]
-        if not _project(vertices[starts[g, 0] : starts[g + 1, 0]], matrix, shift, size, projected, boxes):
+        if not _project(vertices[starts[g, 0] : starts[g + 1, 0]], matrix, shift, shape, projected, boxes):
             continue
         for t in range(starts[g, 1], starts[g + 1, 1]):
             a, b, c = faces[t, 0], faces[t, 1], faces[t, 2]
@@ -109,7 +117,12 @@ def _rasterise(
 
 @njit(cache=True, error_model="numpy", inline="always")
 def _project(
-    vertices: np.ndarray, matrix: np.ndarray, shift: np.ndarray, size: int, projected: np.ndarray, boxes: np.ndarray
+    vertices: np.ndarray,
+    matrix: np.ndarray,
+    shift: np.ndarray,
+    shape: tuple[int, int],
+    projected: np.ndarray,
+    boxes: np.ndarray,
 ) -> bool:
     """Fill `projected`, and `boxes` with the rows and columns next to each vertex. Says whether any is in front.
 
@@ -123,9 +136,9 @@ def _project(
         ahead = projected[v, 2] > 0
         in_front |= ahead
         for i in range(2):
-            at = min(max(projected[v, 1 - i] / projected[v, 2], -1.0), size)
+            at = min(max(projected[v, 1 - i] / projected[v, 2], -1.0), shape[i])
             boxes[v, 2 * i] = max(np.ceil(at), 0) if ahead else 0
-            boxes[v, 2 * i + 1] = min(np.floor(at), size - 1) if ahead else size - 1
+            boxes[v, 2 * i + 1] = min(np.floor(at), shape[i] - 1) if ahead else shape[i] - 1
     return in_front
 
 
@@ -133,7 +146,7 @@ def _project(
 def _texture(image: np.ndarray, nearness: np.ndarray, eye: np.ndarray, rays: np.ndarray, texels: np.ndarray) -> None:
     """Darken each textured sample by where it lies in the world. Only fixed, level or upright surfaces have one."""
     for row in range(len(image)):
-        for column in range(len(image)):
+        for column in range(image.shape[1]):
             packed = image[row, column]
             number = packed >> 24
             if number > 0:
@@ -162,7 +175,7 @@ def _fill(
     volume = edges[0, 0] * points[0, 0] + edges[0, 1] * points[0, 1] + edges[0, 2] * points[0, 2]
     if volume <= 1e-12 or max(points[0, 2], points[1, 2], points[2, 2]) <= 0:
         return  # Seen from the back, or wholly behind the camera.
-    last = len(image) - 1.0
+    last = image.shape[1] - 1.0
     slope = np.float32((edges[0, 0] + edges[1, 0] + edges[2, 0]) / volume)
     for row in range(top, bottom + 1):
         left, right, total = 0.0, last, 0.0
@@ -187,10 +200,9 @@ def _fill(
 
 @njit(cache=True, nogil=True)
 def _average(samples: np.ndarray) -> np.ndarray:
-    size = len(samples) // 2
-    image = np.empty((size, size, 3), np.uint8)
-    for row in range(size):
-        for column in range(size):
+    image = np.empty((samples.shape[0] // 2, samples.shape[1] // 2, 3), np.uint8)
+    for row in range(image.shape[0]):
+        for column in range(image.shape[1]):
             a, b = samples[2 * row, 2 * column], samples[2 * row, 2 * column + 1]
             c, d = samples[2 * row + 1, 2 * column], samples[2 * row + 1, 2 * column + 1]
             for channel in range(3):

@@ -1,5 +1,6 @@
 """The objects that a benchmark puts on the table, and the MuJoCo model that holds them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cache
 from itertools import product
@@ -9,6 +10,7 @@ from typing import Literal
 import mujoco
 import numpy as np
 
+ASSETS = Path(__file__).parent / "assets"
 TABLE_Z_M = 0.9
 DRAWN_GROUP = 1
 COLOURS = {
@@ -19,6 +21,15 @@ COLOURS = {
     "purple": (0.6, 0.15, 0.75),
 }
 
+_SOLID_GROUP = 3
+_BOX = mujoco.mjtGeom.mjGEOM_BOX
+_CYLINDER = mujoco.mjtGeom.mjGEOM_CYLINDER
+_SOFT_BALL_FRICTION = [1, 0.005, 0.003]  # Sliding, spinning and rolling. Like foam, it does not roll away.
+_SIDES = {"box": 4, "hexagon": 6, "cylinder": 12}
+_WALL_M = 0.004
+_FLOOR_M = 0.001
+_FLOOR_SHADE = 0.8  # The renderer has no shadows to set a container's floor apart from its rim.
+
 type Colour = tuple[float, float, float]
 
 
@@ -27,7 +38,8 @@ class Prop:
     """An object, named as instructions name it. A prop that is not `loose` stays where the layout puts it."""
 
     name: str
-    shape: Literal["box", "cylinder"]
+    shape: Literal["box", "cylinder", "sphere", "hexagon"]
+    """Only a container can be a hexagon."""
     radius_m: float
     height_m: float
     rgb: Colour
@@ -35,12 +47,55 @@ class Prop:
 
     def corners(self) -> np.ndarray:
         """Points whose convex hull is the prop."""
+        if self.shape == "sphere":
+            latitudes = np.linspace(-np.pi / 2, np.pi / 2, 9)[1:-1]
+            rings = [(*xy * np.cos(angle), np.sin(angle)) for angle in latitudes for xy in _circle(12)]
+            return np.array([*rings, (0, 0, -1), (0, 0, 1)]) * self.radius_m
+        outline = np.array(list(product((-1, 1), repeat=2))) if self.shape == "box" else _circle(24)
+        return _prism(outline * self.radius_m, -self.height_m / 2, self.height_m / 2)
+
+    def add_to(self, spec: mujoco.MjSpec, body: mujoco.MjsBody) -> None:
+        """Give the body the shapes that collide and those that are drawn."""
+        radius_m = self.radius_m
         if self.shape == "box":
-            outline = np.array(list(product((-1, 1), repeat=2)))
+            body.add_geom(type=_BOX, size=[radius_m, radius_m, self.height_m / 2], group=_SOLID_GROUP)
+        elif self.shape == "sphere":
+            body.add_geom(size=[radius_m, 0, 0], group=_SOLID_GROUP, condim=6, friction=_SOFT_BALL_FRICTION)
         else:
-            angles = np.linspace(0, 2 * np.pi, 24, endpoint=False)
-            outline = np.stack([np.cos(angles), np.sin(angles)], axis=1)
-        return np.array([(*xy, z * self.height_m / 2) for xy in outline * self.radius_m for z in (-1, 1)])
+            body.add_geom(type=_CYLINDER, size=[radius_m, self.height_m / 2, 0], group=_SOLID_GROUP)
+        _draw(spec, body, self.name, self.corners(), self.rgb)
+
+
+@dataclass(frozen=True)
+class Container(Prop):
+    """Upright walls, `radius_m` from the centre to the outside of each, round a floor that is level with the table."""
+
+    def holds(self, offset_m: np.ndarray) -> bool:
+        """Whether a point, measured from the container's centre, is within the walls and below the rim."""
+        if offset_m[2] > self.height_m / 2:
+            return False
+        return bool((_circle(_SIDES[self.shape]) @ offset_m[:2]).max() < self.radius_m - _WALL_M)
+
+    def add_to(self, spec: mujoco.MjSpec, body: mujoco.MjsBody) -> None:
+        sides = _SIDES[self.shape]
+        half_m = np.array([_WALL_M / 2, self.radius_m * np.tan(np.pi / sides), self.height_m / 2])
+        wall = np.array(list(product((-1, 1), repeat=3))) * half_m
+        for number, outward in enumerate(_circle(sides)):
+            angle = 2 * np.pi * number / sides
+            pose = {
+                "pos": [*outward * (self.radius_m - _WALL_M / 2), 0],
+                "quat": [np.cos(angle / 2), 0, 0, np.sin(angle / 2)],
+            }
+            body.add_geom(type=_BOX, size=half_m, group=_SOLID_GROUP, **pose)
+            _draw(spec, body, f"{self.name} wall {number}", wall, self.rgb, **pose)
+        corners = _circle(2 * sides)[1::2] * (self.radius_m - _WALL_M / 2) / np.cos(np.pi / sides)
+        floor = _prism(corners, -self.height_m / 2, -self.height_m / 2 + _FLOOR_M)
+        _draw(spec, body, self.name, floor, np.multiply(self.rgb, _FLOOR_SHADE))
+
+
+@dataclass(frozen=True)
+class Obstacle(Prop):
+    """A prop that neither the arm nor what it holds may touch."""
 
 
 def cube(colour: str, rgb: Colour | None = None) -> Prop:
@@ -56,18 +111,29 @@ def button(colour: str) -> Prop:
 
 
 @cache
-def build_model(props: tuple[Prop, ...]) -> mujoco.MjModel:
+def build_model(file: Path, props: tuple[Prop, ...]) -> mujoco.MjModel:
     """Fixed props are mocap bodies, so every scene of a benchmark shares this one model."""
-    spec = mujoco.MjSpec.from_file(str(Path(__file__).parent / "assets" / "tabletop.xml"))
+    spec = mujoco.MjSpec.from_file(str(file))
     for prop in props:
         body = spec.worldbody.add_body(name=prop.name, mocap=not prop.loose)
         if prop.loose:
             body.add_freejoint()
-        r, h = prop.radius_m, prop.height_m / 2
-        if prop.shape == "box":
-            body.add_geom(type=mujoco.mjtGeom.mjGEOM_BOX, size=[r, r, h], group=3)
-        else:
-            body.add_geom(type=mujoco.mjtGeom.mjGEOM_CYLINDER, size=[r, h, 0], group=3)
-        spec.add_mesh(name=prop.name, uservert=prop.corners().ravel())
-        body.add_geom(spec.find_default("drawn"), meshname=prop.name, rgba=[*prop.rgb, 1])
+        prop.add_to(spec, body)
     return spec.compile()
+
+
+def _draw(
+    spec: mujoco.MjSpec, body: mujoco.MjsBody, name: str, corners: np.ndarray, rgb: Iterable[float], **pose: list
+) -> None:
+    spec.add_mesh(name=name, uservert=corners.ravel())
+    body.add_geom(spec.find_default("drawn"), meshname=name, rgba=[*rgb, 1], **pose)
+
+
+@cache
+def _circle(count: int) -> np.ndarray:
+    angles = np.linspace(0, 2 * np.pi, count, endpoint=False)
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1)
+
+
+def _prism(outline: np.ndarray, bottom_m: float, top_m: float) -> np.ndarray:
+    return np.array([(*xy, z) for xy in outline for z in (bottom_m, top_m)])

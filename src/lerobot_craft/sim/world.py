@@ -1,22 +1,23 @@
-"""One running scene, with LIBERO's conventions for state, action and rate."""
+"""One running scene, with a Franka Panda under LIBERO's conventions. Other robots are subclasses."""
 
 import math
 from collections.abc import Mapping
 from functools import lru_cache
+from pathlib import Path
 
 import mujoco
 import numpy as np
 
-from lerobot_craft.sim.scene import TABLE_Z_M, Prop, build_model
+from lerobot_craft.errors import CraftError
+from lerobot_craft.sim.scene import ASSETS, TABLE_Z_M, Container, Obstacle, Prop, build_model
 
-FPS = 20
 OPEN, CLOSE = -1.0, 1.0
 
 _HOME_RAD = np.array([0, -0.161037, 0, -2.444597, 0, 2.226752, np.pi / 4])
 _HOME_NOISE_RAD = 0.02
 _ACTION_SCALE = np.array([0.05] * 3 + [0.5] * 3)  # Metres and radians that an action of 1 asks for.
 _FINGER_OPEN_M = 0.04
-_HAND = ("hand", "left finger", "right finger")
+_AT_REST_M_PER_S = 0.03
 _CONJUGATE = np.array([1.0, -1, -1, -1])
 _DAMPING = 1e-4 * np.eye(6)
 
@@ -27,26 +28,54 @@ type Layout = Mapping[str, tuple[float, float]]
 class World:
     """The arm and the props. Policies get `state()` and rendered cameras; the rest is for scripts and scoring."""
 
+    robot_type = "panda"
     state_names: tuple[str, ...] = (*"xyz", *(f"axis_angle_{axis}" for axis in "xyz"), "left_finger", "right_finger")
     action_names: tuple[str, ...] = (*(f"delta_{axis}" for axis in (*"xyz", "roll", "pitch", "yaw")), "gripper")
     action_limit = 1.0
-    fps = FPS
+    fps = 20
+    cameras = ("image", "image2")
+    """The outside and the wrist camera, under LeRobot's names."""
+    image_size = 64
+    """The usual width of their pictures, in pixels."""
+    height_per_width = 1.0
+    mirrored = True
+    """Left to right, like the LIBERO images that LeRobot serves."""
     resting_gripper = OPEN
+    model_file = ASSETS / "tabletop.xml"
+    simple_meshes: Path | None = None
+    """The arm's, if the model file does not draw it. See `meshes.py` for the format."""
+    full_meshes = ASSETS / "panda" / "full.npz"
+    fingers = ("left finger", "right finger")
+    hand = ("hand", *fingers)
 
     def __init__(self, props: tuple[Prop, ...], layout: Layout, rng: np.random.Generator) -> None:
         self.props = {prop.name: prop for prop in props}
-        self.model = model = build_model(props)
-        self.data = data = mujoco.MjData(model)
-        self._substeps = round(1 / FPS / model.opt.timestep)
+        self.model = model = build_model(self.model_file, props)
+        self.data = mujoco.MjData(model)
+        self._substeps = round(1 / self.fps / model.opt.timestep)
         self._site = model.site("grip").id
         self._bodies = {model.body(i).name: i for i in range(model.nbody)}
-        self._jacobian = np.zeros((6, model.nv))
-        data.qpos[:7] = _HOME_RAD + rng.normal(0, _HOME_NOISE_RAD, 7)
-        data.qpos[7:9] = _FINGER_OPEN_M
+        self._obstacles = {prop.name for prop in props if isinstance(prop, Obstacle)}
+        self._rest(rng)
         for name, prop in self.props.items():
             self.put(name, (*layout[name], TABLE_Z_M + prop.height_m / 2))
-        self._goal_quat = self._hand_quat()
         self.home_m = self.grip_m
+
+    def _rest(self, rng: np.random.Generator) -> None:
+        """Put the arm in its starting pose, and its controller with it."""
+        self.data.qpos[:7] = _HOME_RAD + rng.normal(0, _HOME_NOISE_RAD, 7)
+        self.data.qpos[7:9] = _FINGER_OPEN_M
+        self._update_poses()
+        self._goal_quat = self._hand_quat()
+        self._jacobian = np.zeros((6, self.model.nv))
+
+    @classmethod
+    def image_shape(cls, width: int) -> tuple[int, int]:
+        """The height and width of a camera's picture."""
+        height = width * cls.height_per_width
+        if height != round(height):
+            raise CraftError(f"At a width of {width} these cameras are {height} pixels high. Give a multiple of 8.")
+        return round(height), width
 
     def put(self, name: str, position_m: tuple[float, float, float] | np.ndarray) -> None:
         body = self.model.body(name)
@@ -58,10 +87,12 @@ class World:
         self._update_poses()
 
     def step(self, action: np.ndarray) -> None:
-        """Advance 50 ms."""
+        """Advance by one frame."""
         if np.shape(action) != (len(self.action_names),) or not np.isfinite(action).all():
             raise ValueError(f"An action is {len(self.action_names)} finite numbers; got {action!r}.")
-        self.data.ctrl[:7], self.data.ctrl[7:] = self._targets(action)
+        joints, fingers = self._targets(action)
+        self.data.ctrl[: len(joints)] = joints
+        self.data.ctrl[len(joints) :] = fingers
         mujoco.mj_step(self.model, self.data, self._substeps)
         self._update_poses()
 
@@ -113,7 +144,7 @@ class World:
         return [
             name
             for name, other in touching
-            if other == "left finger" and name in self.props and (name, "right finger") in touching
+            if other == self.fingers[0] and name in self.props and (name, self.fingers[1]) in touching
             if self.position_m(name)[2] > TABLE_Z_M + self.props[name].height_m / 2 + 0.02
         ]
 
@@ -124,9 +155,38 @@ class World:
             if name in props and support in props and props[name].loose:
                 x, y, z = (self.position_m(name) - self.position_m(support)).tolist()
                 near = z > props[name].height_m / 2 and math.hypot(x, y) <= tolerance_m
-                if near and not any((name, part) in touching for part in _HAND):
+                if near and not self._in_hand(name):
                     pairs.append((name, support))
         return sorted(pairs)
+
+    def contained(self) -> list[tuple[str, str]]:
+        """Pairs of props where the first rests inside the second, touched by no part of the hand."""
+        containers = [prop for prop in self.props.values() if isinstance(prop, Container)]
+        return [
+            (name, container.name)
+            for name, prop in self.props.items()
+            if prop.loose
+            for container in containers
+            if container.holds(self.position_m(name) - self.position_m(container.name))
+            and self._at_rest(name)
+            and not self._in_hand(name)
+        ]
+
+    def collided(self) -> bool:
+        """Whether any part of the arm, or an object in the hand, touches an obstacle now."""
+        return bool(self._obstacles) and any(
+            other not in self.props or self._in_hand(other)
+            for name, other in self._touching()
+            if name in self._obstacles
+        )
+
+    def _in_hand(self, name: str) -> bool:
+        touching = self._touching()
+        return any((name, part) in touching for part in self.hand)
+
+    def _at_rest(self, name: str) -> bool:
+        start = self.model.body_dofadr[self._bodies[name]]
+        return math.hypot(*self.data.qvel[start : start + 3]) < _AT_REST_M_PER_S
 
     def _touching(self) -> frozenset[tuple[str, str]]:
         return _bodies_in_contact(self.model, self.data.contact.geom.tobytes())

@@ -10,16 +10,16 @@ from torch.utils.data import DataLoader
 
 from lerobot_craft.data.dataset import ACTION, STATE, Dataset
 from lerobot_craft.sim.benchmark import get_benchmark
-from lerobot_craft.sim.demonstrator import demonstrate
-from lerobot_craft.sim.render import CAMERAS
-from lerobot_craft.sim.world import FPS
+from lerobot_craft.sim.demonstrator import Demonstration
+from lerobot_craft.sim.habits import NO_HABITS
+from lerobot_craft.sim.world import World
 from lerobot_policy_craft.bench.race import Race, seconds
 from lerobot_policy_craft.training.batches import to_images
 from lerobot_policy_craft.training.frames import Frames
 
 _PIXELS = {"small": 64, "large": 256}
 _BATCH, _BATCHES = 32, 4
-_KEYS = {camera: f"observation.images.{camera}" for camera in CAMERAS}
+_KEYS = {camera: f"observation.images.{camera}" for camera in World.cameras}
 
 
 def frames(size: str, scratch: Path) -> Race:
@@ -52,10 +52,10 @@ def _record(root: Path, pixels: int) -> None:
     }
     for key, names in ((STATE, benchmark.robot.state_names), (ACTION, benchmark.robot.action_names)):
         features[key] = {"dtype": "float32", "shape": (len(names),), "names": list(names)}
-    dataset = LeRobotDataset.create("craft/bench", FPS, features, root=root)
+    dataset = LeRobotDataset.create("craft/bench", World.fps, features, root=root)
     for scene, combination in enumerate(benchmark.demonstrated):
         world = benchmark.scene("train", 0, scene, combination)
-        for action, _ in demonstrate(benchmark, world, combination, np.random.default_rng(scene)):
+        for action, _ in Demonstration(benchmark, world, combination, np.random.default_rng(scene), NO_HABITS):
             seen = benchmark.observe(world, pixels)
             frame = {
                 STATE: seen["state"],

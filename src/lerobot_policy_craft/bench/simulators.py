@@ -18,9 +18,11 @@ from torch import Tensor
 from lerobot_craft.data.dataset import ACTION, STATE
 from lerobot_craft.errors import CraftError
 from lerobot_craft.sim.benchmark import get_benchmark
-from lerobot_craft.sim.demonstrator import demonstrate
+from lerobot_craft.sim.demonstrator import Demonstration
+from lerobot_craft.sim.habits import NO_HABITS
 from lerobot_craft.sim.libero import LiberoGoal
-from lerobot_craft.sim.render import CAMERAS, Detail, render
+from lerobot_craft.sim.render import Detail, render
+from lerobot_craft.sim.world import World
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.backbones.nano import Nano
 from lerobot_policy_craft.backbones.seam import Observation
@@ -41,7 +43,7 @@ def stepping(size: str, meshes: Detail, look_every: int) -> Race:
     """Our arm replays a demonstration, contacts and all. Theirs does the same actions in its own kitchen."""
     benchmark, pixels = get_benchmark("pick-place"), _PIXELS[size]
     task, world = benchmark.demonstrated[0], benchmark.scene("test", 0, 0)
-    script = [action for action, _ in demonstrate(benchmark, world, task, np.random.default_rng(0))]
+    script = [action for action, _ in Demonstration(benchmark, world, task, np.random.default_rng(0), NO_HABITS)]
     suite = stock._get_suite("libero_goal")
     env = stock.LiberoEnv(suite, 0, "libero_goal", observation_width=pixels, observation_height=pixels)
     env.reset(seed=0)
@@ -51,7 +53,7 @@ def stepping(size: str, meshes: Detail, look_every: int) -> Race:
         for step, action in enumerate(islice(mine, _EXECUTED_STEPS)):
             world.step(action)
             benchmark.achieved(world)
-            for camera in CAMERAS if step % look_every == 0 else ():
+            for camera in World.cameras if step % look_every == 0 else ():
                 render(world, camera, pixels, meshes)
 
     def theirs() -> None:
@@ -96,7 +98,8 @@ def _require_same(ours: tuple[list[Tensor], bool], theirs: tuple[list[Tensor], b
 def _steady_policy(pixels: int) -> Actor:
     """A random nano with no sampling noise: its actions follow from what it sees."""
     inputs = {
-        f"observation.images.{camera}": PolicyFeature(FeatureType.VISUAL, (3, pixels, pixels)) for camera in CAMERAS
+        f"observation.images.{camera}": PolicyFeature(FeatureType.VISUAL, (3, pixels, pixels))
+        for camera in World.cameras
     }
     source = Nano.source(None, False, ["put the {} {}".format(*_TASK)], {})
     config = CraftConfig(

@@ -10,13 +10,14 @@ from typing import Any
 
 import msgpack
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 from websockets.exceptions import WebSocketException
 from websockets.sync.client import connect
 
 from lerobot_craft.errors import CraftError
+from lerobot_craft.sim.world import World
 
-_CAMERAS = {"observation/image": "image", "observation/wrist_image": "image2"}
+_CAMERA_KEYS = ("observation/image", "observation/wrist_image")
 _SENT_SIZE = 224
 _EXECUTED_STEPS = 5
 _ANSWER_S = 600  # A JAX server compiles its model on the first request.
@@ -27,8 +28,9 @@ class OpenpiPlayer:
     image_size = 256
     remembers = False
 
-    def __init__(self, address: str, action_dim: int) -> None:
-        self._action_dim = action_dim
+    def __init__(self, address: str, robot: type[World]) -> None:
+        self._action_dim = len(robot.action_names)
+        self._cameras = dict(zip(_CAMERA_KEYS, robot.cameras, strict=True))
         self._address, key = address, os.environ.get("CRAFT_OPENPI_KEY")
         headers = {"Authorization": f"Api-Key {key}"} if key else None
         self._stack = ExitStack()
@@ -50,8 +52,8 @@ class OpenpiPlayer:
 
     def _ask(self, seen: Mapping[str, np.ndarray], instruction: str) -> np.ndarray:
         request: dict[str, Any] = {"prompt": instruction, "observation/state": _packed(seen["state"])}
-        for key, camera in _CAMERAS.items():
-            image = Image.fromarray(seen[camera]).resize((_SENT_SIZE, _SENT_SIZE), Image.Resampling.BILINEAR)
+        for key, camera in self._cameras.items():
+            image = ImageOps.pad(Image.fromarray(seen[camera]), (_SENT_SIZE, _SENT_SIZE), Image.Resampling.BILINEAR)
             request[key] = _packed(np.asarray(image))
         with self._talking():
             self._socket.send(msgpack.packb(request))

@@ -1,4 +1,4 @@
-"""Any policy as something that drives the simulated Panda."""
+"""Any policy as something that drives a simulated arm."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
@@ -9,7 +9,7 @@ import numpy as np
 
 from lerobot_craft.data.dataset import STATE
 from lerobot_craft.errors import CraftError, needs_extra
-from lerobot_craft.sim.render import CAMERAS, RENDERER_VERSION
+from lerobot_craft.sim.render import RENDERER_VERSION
 from lerobot_craft.sim.world import World
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.configuration_craft import CraftConfig
@@ -20,13 +20,14 @@ from lerobot_policy_craft.training.cameras import match_cameras
 class Player(Protocol):
     name: str
     image_size: int
+    """The width of the pictures that it wants."""
     remembers: bool
     """If so, each row of a batch must stay one episode from `reset` on."""
 
     def reset(self) -> None: ...
 
     def act(self, seen: Mapping[str, np.ndarray], instructions: Sequence[str], seeds: Sequence[int]) -> np.ndarray:
-        """The (batch, step, action) to carry out before looking again. `seen` has `state` and each of `CAMERAS`."""
+        """The (batch, step, action) to carry out before looking again. `seen` has `state` and the robot's cameras."""
 
 
 class LocalPlayer:
@@ -36,10 +37,11 @@ class LocalPlayer:
         self._actor, policy, config = actor, actor.policy, actor.policy.config
         self.name: str = getattr(config, "method", policy.name)
         self._keys, self.image_size = fit(config, actor.renamed, robot)
+        blank = dict.fromkeys(self._keys, np.zeros((1, *robot.image_shape(self.image_size), 3), np.uint8))
         try:
-            actor.prepare({STATE: np.zeros((1, len(robot.state_names)), np.float32)} | self._blank_images(), ["check"])
+            actor.prepare({STATE: np.zeros((1, len(robot.state_names)), np.float32)} | blank, ["check"])
         except (RuntimeError, ValueError, KeyError) as error:
-            raise CraftError(f"This policy does not take the Panda's observations: {error} {_MEND}") from error
+            raise CraftError(f"This policy does not take the arm's observations: {error} {_MEND}") from error
         try:
             policy.chunk_inference_spec()
             self._stepwise = False
@@ -47,9 +49,6 @@ class LocalPlayer:
             self._stepwise = True
         self._steps = min(filter(None, (getattr(config, "n_action_steps", None), most_steps)), default=None)
         self.remembers = self._stepwise or (isinstance(policy, CraftPolicy) and policy.remembers)
-
-    def _blank_images(self) -> dict[str, np.ndarray]:
-        return {key: np.zeros((1, self.image_size, self.image_size, 3), np.uint8) for key in self._keys}
 
     def reset(self) -> None:
         self._actor.reset()
@@ -65,25 +64,26 @@ _MEND = "Train on that benchmark's dataset from `craft collect`, or test this po
 
 
 def fit(config: CraftConfig, renamed: Mapping[str, str], robot: type[World]) -> tuple[dict[str, str], int]:
-    """The simulator's camera for each that the policy wants, and their size. Refuses another robot's policy."""
+    """The simulator's camera for each that the policy wants, and their width. Refuses another robot's policy."""
     shapes = {key: tuple(ft.shape) for key, ft in config.image_features.items() if "empty_camera" not in key}
     shapes = {old: shapes[new] for old, new in renamed.items() if new in shapes} or shapes
-    size = next(iter(shapes.values()), (64,))[-1]
+    size = next(iter(shapes.values()), (robot.image_size,))[-1]
     state = config.robot_state_feature if isinstance(config, CraftConfig) else None  # Others pad theirs.
     if (
-        len(shapes) > len(CAMERAS)
-        or any(shape != (3, size, size) for shape in shapes.values())
+        len(shapes) > len(robot.cameras)
+        or any(shape != (3, size * robot.height_per_width, size) for shape in shapes.values())
         or config.action_feature.shape[0] != len(robot.action_names)
         or (state and state.shape[0] != len(robot.state_names))
     ):
         wanted = {key: ft.shape for key, ft in {**config.input_features, **config.output_features}.items()}
+        height, width = robot.image_shape(robot.image_size)
         raise CraftError(
-            f"This policy has {wanted}, and the benchmark has two square cameras, a state of {len(robot.state_names)} "
-            f"and an action of {len(robot.action_names)}. {_MEND}"
+            f"This policy has {wanted}, and the benchmark has {len(robot.cameras)} cameras in the proportion {width} "
+            f"by {height}, a state of {len(robot.state_names)} and an action of {len(robot.action_names)}. {_MEND}"
         )
     if (drawn := getattr(config, "simulator", {}).get("renderer", RENDERER_VERSION)) != RENDERER_VERSION:
         raise CraftError(f"This policy learned from images of renderer {drawn}. Upgrade CRAFT to evaluate it.")
-    offered = {f"observation.images.{camera}": camera for camera in CAMERAS}
+    offered = {f"observation.images.{camera}": camera for camera in robot.cameras}
     return {key: offered[ours] for ours, key in match_cameras(list(offered), list(shapes)).items() if key}, size
 
 
@@ -99,5 +99,5 @@ def open_player(policy: str | Path, robot: type[World], most_steps: int | None =
         return
     with needs_extra("An openpi server", "openpi"):
         from lerobot_policy_craft.evaluation.openpi import OpenpiPlayer
-    with closing(OpenpiPlayer(str(policy), len(robot.action_names))) as player:
+    with closing(OpenpiPlayer(str(policy), robot)) as player:
         yield player

@@ -16,7 +16,6 @@ from lerobot_craft.files import atomic
 from lerobot_craft.results import Outcome
 from lerobot_craft.sim.benchmark import SPLITS, Combination, Suite
 from lerobot_craft.sim.render import VIEW_SIZE
-from lerobot_craft.sim.world import FPS
 from lerobot_policy_craft.evaluation.players import Player
 
 _FILMED_SHARE = 160 / 300
@@ -36,12 +35,17 @@ class Rollout:
     success: bool = False
     first_lifted: str | None = None
     first_achieved: Combination | None = None
+    collided: bool = False
+    wording: str | None = None
+    """One of the benchmark's `rewordings`, in place of its own instruction."""
 
     def start(self) -> Any:
         return self.benchmark.start(self.split, self.seed, self.scene, self.combination)
 
     def instruction(self) -> str:
         """What the policy is told now."""
+        if self.wording:
+            return self.wording.format(*self.combination)
         return self.benchmark.instruction(self.combination)
 
     @property
@@ -49,12 +53,15 @@ class Rollout:
         return self.success or len(self.actions) >= self.max_steps
 
     def advance(self, world: Any, actions: np.ndarray) -> None:
+        has_obstacles = self.benchmark.has_obstacles
         for action in actions:
             if self.finished:
                 return
             world.step(action)
             self.actions.append(action)
             self.first_lifted = self.first_lifted or min(world.lifted(), default=None)
+            if has_obstacles and world.collided():
+                self.collided = True
             achieved = self.benchmark.achieved(world)
             self.first_achieved = self.first_achieved or next(iter(achieved), None)
             self.success = self.combination in achieved
@@ -81,7 +88,8 @@ class Rollout:
     def film(self, path: Path) -> None:
         """Replay it at every second step. A failure is cut short."""
         world, view = self.start(), self.benchmark.view
-        with atomic(path) as scratch, video_writer(scratch, FPS // 2, VIEW_SIZE, VIEW_SIZE, FOR_BROWSERS) as write:
+        fps = self.benchmark.robot.fps // 2
+        with atomic(path) as scratch, video_writer(scratch, fps, VIEW_SIZE, VIEW_SIZE, FOR_BROWSERS) as write:
             for step, action in enumerate(
                 self.actions[: None if self.success else int(_FILMED_SHARE * self.max_steps)]
             ):
@@ -103,6 +111,16 @@ def schedule(
         for scene in range(trials)
         for combination in benchmark.combinations
     ]
+
+
+def reword(rollouts: Sequence[Rollout]) -> None:
+    """Give each a wording that no recording uses. From scene to scene, every combination goes through them in turn."""
+    benchmark = rollouts[0].benchmark
+    if not benchmark.rewordings:
+        raise CraftError(f"{benchmark.name} has no other wordings. Evaluate it without --reworded, or use so101.")
+    for rollout in rollouts:
+        turn = rollout.seed + rollout.scene + benchmark.combinations.index(rollout.combination)
+        rollout.wording = benchmark.rewordings[turn % len(benchmark.rewordings)]
 
 
 def roll_out(player: Player, rollouts: Sequence[Rollout], on_progress: Callable[[int], None] = lambda _: None) -> None:

@@ -39,6 +39,11 @@ def go_to(world: World, point_m: np.ndarray, gripper: float, within_m: float = _
         yield toward(world, point_m, gripper)
 
 
+def share(value: float, low: float, high: float) -> float:
+    """0 up to `low`, rising to 1 at `high`."""
+    return min(max((value - low) / (high - low), 0), 1)
+
+
 def go_home(world: World, clear_m: float) -> Moves:
     """Rise to `clear_m` above the table, and go back to where the hand started."""
     while world.grip_m[2] < TABLE_Z_M + clear_m:

@@ -36,9 +36,9 @@ def render(world: World, camera: str, size: int, detail: Detail | None = None) -
     return image if world.mirrored else _flipped(image)
 
 
-def view(world: World, camera: str = "viewer") -> np.ndarray:
+def view(world: World, camera: str | None = None) -> np.ndarray:
     """The scene for a person to watch: large, square and not mirrored."""
-    return _flipped(_mirrored_image(world, camera, VIEW_SIZE, VIEW_SIZE, "full"))
+    return _flipped(_mirrored_image(world, camera or world.viewer, VIEW_SIZE, VIEW_SIZE, "full"))
 
 
 def _flipped(image: np.ndarray) -> np.ndarray:

@@ -23,6 +23,7 @@ COLOURS = {
 
 _SOLID_GROUP = 3
 _BOX = mujoco.mjtGeom.mjGEOM_BOX
+_BOX_CORNERS = np.array(list(product((-1, 1), repeat=3)))
 _CYLINDER = mujoco.mjtGeom.mjGEOM_CYLINDER
 _SOFT_BALL_FRICTION = [1, 0.005, 0.003]  # Sliding, spinning and rolling. Like foam, it does not roll away.
 _SIDES = {"box": 4, "hexagon": 6, "cylinder": 12}
@@ -79,7 +80,6 @@ class Container(Prop):
     def add_to(self, spec: mujoco.MjSpec, body: mujoco.MjsBody) -> None:
         sides = _SIDES[self.shape]
         half_m = np.array([_WALL_M / 2, self.radius_m * np.tan(np.pi / sides), self.height_m / 2])
-        wall = np.array(list(product((-1, 1), repeat=3))) * half_m
         for number, outward in enumerate(_circle(sides)):
             angle = 2 * np.pi * number / sides
             pose = {
@@ -87,7 +87,7 @@ class Container(Prop):
                 "quat": [np.cos(angle / 2), 0, 0, np.sin(angle / 2)],
             }
             body.add_geom(type=_BOX, size=half_m, group=_SOLID_GROUP, **pose)
-            _draw(spec, body, f"{self.name} wall {number}", wall, self.rgb, **pose)
+            _draw(spec, body, f"{self.name} wall {number}", _BOX_CORNERS * half_m, self.rgb, **pose)
         corners = _circle(2 * sides)[1::2] * (self.radius_m - _WALL_M / 2) / np.cos(np.pi / sides)
         floor = _prism(corners, -self.height_m / 2, -self.height_m / 2 + _FLOOR_M)
         _draw(spec, body, self.name, floor, np.multiply(self.rgb, _FLOOR_SHADE))
@@ -96,6 +96,18 @@ class Container(Prop):
 @dataclass(frozen=True)
 class Obstacle(Prop):
     """A prop that neither the arm nor what it holds may touch."""
+
+
+@dataclass(frozen=True)
+class Wall(Obstacle):
+    """A box that reaches `radius_m` each way along x, and `half_width_m` along y."""
+
+    half_width_m: float
+
+    def add_to(self, spec: mujoco.MjSpec, body: mujoco.MjsBody) -> None:
+        half_m = np.array([self.radius_m, self.half_width_m, self.height_m / 2])
+        body.add_geom(type=_BOX, size=half_m, group=_SOLID_GROUP)
+        _draw(spec, body, self.name, _BOX_CORNERS * half_m, self.rgb)
 
 
 def cube(colour: str, rgb: Colour | None = None) -> Prop:

@@ -35,6 +35,8 @@ class World:
     fps = 20
     cameras = ("image", "image2")
     """The outside and the wrist camera, under LeRobot's names."""
+    viewer = "viewer"
+    """The camera that people watch through."""
     image_size = 64
     """The usual width of their pictures, in pixels."""
     height_per_width = 1.0

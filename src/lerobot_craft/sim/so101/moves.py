@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lerobot_craft.sim.moves import Moves, go_to, hold, lasting
+from lerobot_craft.sim.moves import Moves, go_to, hold, lasting, share
 from lerobot_craft.sim.scene import TABLE_Z_M
 from lerobot_craft.sim.world import CLOSE, OPEN, World
 
@@ -73,16 +73,11 @@ def _arc(world: World, aim_m: Callable[[], np.ndarray], gripper: float) -> Moves
             return
         across = offset_m[:2] / max(distance_m, _FULL_SPEED_M)
         if distance_m > _RISING_FIRST_BEYOND_M:
-            across *= _share(_height_m(world), _LIFTED_M, _CLEAR_M)
-        aloft = _share(distance_m, _OVER_M, _DESCENDING_WITHIN_M)
+            across *= share(_height_m(world), _LIFTED_M, _CLEAR_M)
+        aloft = share(distance_m, _OVER_M, _DESCENDING_WITHIN_M)
         rise_m = offset_m[2] + aloft * (TABLE_Z_M + _TRAVEL_M - target_m[2])
         yield np.array([*across, min(max(rise_m / _FULL_SPEED_M, -1), 1), 0, 0, 0, gripper])
 
 
 def _height_m(world: World) -> float:
     return world.grip_m[2] - TABLE_Z_M
-
-
-def _share(value: float, low: float, high: float) -> float:
-    """0 up to `low`, rising to 1 at `high`."""
-    return min(max((value - low) / (high - low), 0), 1)

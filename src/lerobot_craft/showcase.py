@@ -20,6 +20,7 @@ from lerobot_craft.sim.habits import Habits
 from lerobot_craft.workers import workers
 
 METHODS = ("ft", "craft", "craft-plus")
+_SCENES = {"pick-place": 50}  # The paper's number. Other benchmarks get what `craft collect` records.
 
 
 class _Job(Document):
@@ -57,11 +58,11 @@ def demo(
     Training runs in spawned processes: in a script, call this under `if __name__ == "__main__":`.
     """
     out = Path(out)
-    usual_scenes = get_benchmark(benchmark).demo_scenes
+    get_benchmark(benchmark)
     Habits.without(without)
     begun = _Job.read(out / "demo.json") if (out / "demo.json").is_file() else None
     if scenes is None:
-        scenes = begun.scenes if begun else usual_scenes
+        scenes = begun.scenes if begun else _SCENES.get(benchmark, get_benchmark(benchmark).scenes)
     job = _Job.of(benchmark=benchmark, seed=seed, scenes=scenes, without=sorted(without), steps=steps, trials=trials)
     if begun:
         job.settings = begun.settings

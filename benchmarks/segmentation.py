@@ -4,7 +4,7 @@ craft collect pick-place --fumbles 0.5 --seed 1 --out fumbled
 python benchmarks/segmentation.py fumbled
 python benchmarks/segmentation.py DATASET --truth 0:34 1:61 --vlm HuggingFaceTB/SmolVLM2-256M-Video-Instruct
 
-A boundary is right if it is within 3 frames of the true one, or the arm stands still between the two.
+A boundary is right if it is within 3 frames of the true one, not counting a stillness that ends at the later of the two.
 """
 
 import argparse
@@ -49,13 +49,13 @@ if args.unnamed:
 
 def verdict(recording: Recording, found: list[int]) -> str:
     pairs = [sorted(pair) for pair in zip(found, truth[recording.episode.index], strict=False)]
-    apart = [(first, last) for first, last in pairs if last - first > NEAR_FRAMES]
+    apart = [(first + NEAR_FRAMES, last) for first, last in pairs if last - first > NEAR_FRAMES]
     if not apart:
         return f"within {NEAR_FRAMES} frames"
     path = unwrapped(recording.state[:, arm])
     reach = np.linalg.norm(path - path[0], axis=1).max()
-    moved = max(np.linalg.norm(path[first : last + 1] - path[first], axis=1).max() for first, last in apart)
-    return "within the same stillness" if moved < STILL * reach else "wrong"
+    moved = max(np.linalg.norm(path[first : last + 1] - path[last], axis=1).max() for first, last in apart)
+    return "apart by a stillness" if moved < STILL * reach else "wrong"
 
 
 began = time.monotonic()

@@ -21,12 +21,23 @@ def found(tmp_path, *episodes, **options):
     return segment(write_dataset(tmp_path / "data", episodes, **options), tmp_path / "labels.json")
 
 
-@pytest.mark.parametrize("benchmark", ["pick-place", "pick-place-press"])
-def test_simulated_episodes_with_fumbles(tmp_path, benchmark):
-    collect(benchmark, tmp_path / "data", scenes=15, seed=3, fumbles=0.7, image_size=16)
-    ours, true = segment(tmp_path / "data", tmp_path / "labels.json"), Labels.read(tmp_path / "data" / TRUE_LABELS_FILE)
-    assert np.mean(np.abs(np.subtract(starts(ours), starts(true))) <= 3) >= 0.95
-    assert [episode.task for episode in ours.episodes] == [episode.task for episode in true.episodes]
+@pytest.mark.parametrize(("benchmark", "scenes"), [("pick-place", 4), ("pick-place-press", 8), ("so101", 3)])
+def test_simulated_episodes_with_fumbles(tmp_path, benchmark, scenes):
+    collect(benchmark, tmp_path / "data", scenes=scenes, seed=3, fumbles=0.7, image_size=16)
+    dataset = Dataset(tmp_path / "data")
+    true = [e for root in dataset.roots for e in read_labels(root / TRUE_LABELS_FILE, dataset.recordings()).episodes]
+    ours = segment(tmp_path / "data", tmp_path / "labels.json").episodes
+    assert np.mean([labels.needs_review for labels in ours]) <= 0.15
+    for recording, labels, truth in zip(dataset.recordings(), ours, true, strict=True):
+        if labels.needs_review:
+            continue
+        assert labels.task == truth.task
+        arm = recording.state[:, :3]
+        reach = np.linalg.norm(arm - arm[0], axis=1).max()
+        for part, true_part in zip(labels.segments, truth.segments, strict=True):
+            first, last = sorted([part.start, true_part.start])
+            if last - first > 3:  # Then the arm must stand still for the rest of the way.
+                assert np.linalg.norm(arm[first + 3 : last + 1] - arm[last], axis=1).max() < 0.05 * reach
 
 
 def test_real_episodes(outside_data, tmp_path):

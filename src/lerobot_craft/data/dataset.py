@@ -39,7 +39,6 @@ class Dataset:
                 raise CraftError(" ".join(faults))
         first = self.folders[0]
         self.roots = [folder.root for folder in self.folders]
-        self.root = first.root
         self.fps = first.fps
         self.widths = first.widths
         self.cameras = first.cameras

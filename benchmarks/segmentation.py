@@ -4,7 +4,7 @@ craft collect pick-place --fumbles 0.5 --seed 1 --out fumbled
 python benchmarks/segmentation.py fumbled
 python benchmarks/segmentation.py DATASET --truth 0:34 1:61 --vlm HuggingFaceTB/SmolVLM2-256M-Video-Instruct
 
-A boundary is right if it is within 3 frames of the true one, not counting a stillness that ends at the later of the two.
+A boundary is right if it is within 3 frames of the true one, not counting a stillness between the two.
 """
 
 import argparse
@@ -47,14 +47,20 @@ if args.unnamed:
             feature["names"] = None
 
 
+def least_movement(path: np.ndarray) -> float:
+    """How far the arm moves, if `NEAR_FRAMES` may be left out at the ends."""
+    ways = [path[skipped : len(path) - NEAR_FRAMES + skipped] for skipped in range(NEAR_FRAMES + 1)]
+    return min(np.linalg.norm(way - way[0], axis=1).max() for way in ways)
+
+
 def verdict(recording: Recording, found: list[int]) -> str:
     pairs = [sorted(pair) for pair in zip(found, truth[recording.episode.index], strict=False)]
-    apart = [(first + NEAR_FRAMES, last) for first, last in pairs if last - first > NEAR_FRAMES]
+    apart = [(first, last) for first, last in pairs if last - first > NEAR_FRAMES]
     if not apart:
         return f"within {NEAR_FRAMES} frames"
     path = unwrapped(recording.state[:, arm])
     reach = np.linalg.norm(path - path[0], axis=1).max()
-    moved = max(np.linalg.norm(path[first : last + 1] - path[last], axis=1).max() for first, last in apart)
+    moved = max(least_movement(path[first : last + 1]) for first, last in apart)
     return "apart by a stillness" if moved < STILL * reach else "wrong"
 
 

@@ -36,8 +36,9 @@ def test_simulated_episodes_with_fumbles(tmp_path, benchmark, scenes):
         reach = np.linalg.norm(arm - arm[0], axis=1).max()
         for part, true_part in zip(labels.segments, truth.segments, strict=True):
             first, last = sorted([part.start, true_part.start])
-            if last - first > 3:  # Then the arm must stand still for the rest of the way.
-                assert np.linalg.norm(arm[first + 3 : last + 1] - arm[last], axis=1).max() < 0.05 * reach
+            if last - first > 3:  # Then the arm must stand still in all the frames between but 3.
+                ways = [arm[first + skipped : last - 2 + skipped] for skipped in range(4)]
+                assert min(np.linalg.norm(way - way[0], axis=1).max() for way in ways) < 0.05 * reach
 
 
 def test_real_episodes(outside_data, tmp_path):

@@ -1,16 +1,20 @@
+import shutil
+
 import numpy as np
 import pytest
 from helpers import PICK_AND_PLACE
 from scipy.stats import binomtest
 from upstream import CAMERAS, make_upstream
 
-from lerobot_craft import CraftError, probe
+from lerobot_craft import CraftError, evaluate, probe
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.data.writer import DatasetWriter, Take
+from lerobot_craft.report.page import write_report
 from lerobot_craft.results import Rate
 from lerobot_craft.runs import RunRecord
 from lerobot_craft.sim.benchmark import get_benchmark
-from lerobot_craft.sim.demonstrator import demonstrate
+from lerobot_craft.sim.demonstrator import Demonstration
+from lerobot_craft.sim.habits import NO_HABITS
 from lerobot_craft.skills.parse import parse
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.evaluation.evaluate import summarise
@@ -39,7 +43,8 @@ def test_scripted_habits_are_scored_as_in_a2(trained, habit, outcome, lifts):
     rollouts = schedule(PICK_PLACE, "validation", 1, [0])
     for rollout in rollouts:
         script, world = rollout.start(), rollout.start()
-        for action, _ in demonstrate(PICK_PLACE, script, habit(*rollout.combination), np.random.default_rng(0)):
+        done = habit(*rollout.combination)
+        for action, _ in Demonstration(PICK_PLACE, script, done, np.random.default_rng(0), NO_HABITS):
             world.data.qpos[:], world.data.qvel[:] = script.data.qpos, script.data.qvel
             rollout.advance(world, action[None])
     result = summarise(LocalPlayer(Actor.load(trained)), PICK_PLACE, rollouts)
@@ -63,6 +68,17 @@ def test_a_rollout_does_not_depend_on_the_rest_of_its_batch(trained, monkeypatch
     assert np.array(one[0].actions) == pytest.approx(np.array(many[50].actions), abs=1e-3)
     assert {len(rollout.actions) for rollout in many} == {12}
     assert len({rollout.start().data.qpos.tobytes() for rollout in many}) == 6
+
+
+def test_the_report_shows_collisions_and_wordings(trained, tmp_path, monkeypatch):
+    obstacles = get_benchmark("pick-place-obstacles")
+    monkeypatch.setattr(obstacles, "max_steps", 2)
+    monkeypatch.setattr(obstacles, "rewordings", ("{0} onto {1}",))
+    run = shutil.copytree(trained, tmp_path / "run", ignore=shutil.ignore_patterns("evaluations"))
+    evaluate(run, obstacles.name, trials=1, reworded=True)
+    text = write_report([run], tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "Collisions, undemonstrated</th><td>0% (0/12;" in text
+    assert "&lt;pick&gt; onto &lt;place&gt;”</th><td>0% (0/16;" in text
 
 
 def scripted(listens_to):

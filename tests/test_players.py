@@ -71,9 +71,9 @@ def test_a_lerobot_policy_acts_as_it_does_step_by_step_in_the_environment(tmp_pa
 
 
 def test_a_policy_for_another_robot_is_refused(tmp_path):
-    with pytest.raises(CraftError, match="does not take the Panda's observations"):
+    with pytest.raises(CraftError, match="does not take the arm's observations"):
         evaluate(save(tmp_path / "a", "act", state=6, n_action_steps=2, **ACT), "pick-one", trials=1)
-    with pytest.raises(CraftError, match="two square cameras"):
+    with pytest.raises(CraftError, match="2 cameras in the proportion 64 by 64"):
         evaluate(save(tmp_path / "b", "act", cameras="abc", n_action_steps=2, **ACT), "pick-one", trials=1)
 
 

@@ -8,12 +8,18 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 
 from lerobot_craft.sim.benchmark import all_benchmarks, get_benchmark
-from lerobot_craft.sim.demonstrator import demonstrate
-from lerobot_craft.sim.render import CAMERAS, render
+from lerobot_craft.sim.demonstrator import Demonstration
+from lerobot_craft.sim.habits import NO_HABITS
+from lerobot_craft.sim.render import render
 from lerobot_craft.sim.scene import DRAWN_GROUP
+from lerobot_craft.sim.world import World
 
 PICK_PLACE = get_benchmark("pick-place")
 STILL = np.array([0, 0, 0, 0, 0, 0, -1.0])
+
+
+def demonstrate(benchmark, world, combination, rng):
+    return Demonstration(benchmark, world, combination, rng, NO_HABITS)
 
 
 def scene(index=0):
@@ -21,14 +27,13 @@ def scene(index=0):
 
 
 @pytest.mark.parametrize("name", all_benchmarks())
-def test_the_demonstrator_succeeds_99_times_in_100(name):
-    benchmark, successes = get_benchmark(name), 0
-    for index in range(100):
-        combination = benchmark.demonstrated[index % len(benchmark.demonstrated)]
+def test_the_demonstrator_does_every_combination(name):
+    benchmark = get_benchmark(name)
+    for index, combination in enumerate(benchmark.combinations):
         world = benchmark.scene("train", 5, index, combination)
-        list(demonstrate(benchmark, world, combination, np.random.default_rng(index)))
-        successes += benchmark.achieved(world) == [combination]
-    assert successes >= 99
+        demonstration = Demonstration(benchmark, world, combination, np.random.default_rng(index))
+        list(demonstration)
+        assert demonstration.succeeded, combination
 
 
 @pytest.mark.parametrize(("name", "arrangements"), [("pick-place-moving", 1), ("pick-place-shuffled", 24)])
@@ -79,7 +84,7 @@ def test_a_press_counts_only_low_over_the_button_with_the_cube_in_place(moved, b
 
 def test_full_meshes_add_detail_and_move_nothing():
     world = scene()
-    for camera in CAMERAS:
+    for camera in World.cameras:
         simple, full = render(world, camera, 64).astype(int), render(world, camera, 256)
         shrunk = full.reshape(64, 4, 64, 4, 3).mean(axis=(1, 3))
         vivid = np.ptp(simple, axis=2) > 140
@@ -154,7 +159,7 @@ def test_a_rotation_turns_the_hand_about_the_worlds_axes():
     assert turn[:, 0] == pytest.approx([np.cos(0.2), np.sin(0.2), 0], abs=0.005)
 
 
-@pytest.mark.parametrize("camera", CAMERAS)
+@pytest.mark.parametrize("camera", World.cameras)
 def test_the_renderer_agrees_with_mujocos_ray_casting(camera):
     world, size = scene(), 64
     for _ in range(10):

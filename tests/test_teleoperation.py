@@ -14,6 +14,7 @@ from lerobot_craft import CraftError, collect, segment
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.sim import moves, operator
 from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.sim.render import render
 
 PICK_PLACE = get_benchmark("pick-place")
 KEYS = [(pygame.K_UP, pygame.K_DOWN), (pygame.K_LEFT, pygame.K_RIGHT), (pygame.K_s, pygame.K_w)]
@@ -68,9 +69,9 @@ def play(monkeypatch):
     monkeypatch.setattr(pyspacemouse.api, "Enumeration", lambda: SimpleNamespace(find=lambda: [hid]))
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     monkeypatch.setattr(pygame.event, "get", events)
-    monkeypatch.setattr(operator, "FPS", 0)
+    monkeypatch.setattr(pygame.time, "Clock", Mock)
     monkeypatch.setattr(operator, "VIEW_SIZE", 32)
-    monkeypatch.setattr(operator, "view", lambda world: operator.render(world, "viewer", 32))
+    monkeypatch.setattr(operator, "view", lambda world, camera="viewer": render(world, camera, 32))
     return ticks.extend
 
 

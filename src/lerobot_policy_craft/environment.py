@@ -44,7 +44,10 @@ class CraftEnvConfig(EnvConfig):
     def sim_settings(self) -> dict[str, Any]:
         """With names for the state and the action, the same environment serves as LeRobot's `sim` robot."""
         robot = self._robot()
-        return super().sim_settings() | {"state_names": robot.state_names, "action_names": robot.action_names}
+        settings = super().sim_settings() | {"state_names": robot.state_names, "action_names": robot.action_names}
+        if robot.action_names == robot.state_names:  # The actions are joint positions, where LeRobot assumes deltas.
+            settings |= {"control_mode": "position", "semantics": "craft-position-v1", "robot_type": robot.robot_type}
+        return settings
 
     @property
     def package_name(self) -> str:

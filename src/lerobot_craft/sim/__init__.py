@@ -1,1 +1,1 @@
-"""A simulated Franka Panda: scenes, benchmarks, cameras and scripted demonstrations."""
+"""A simulated Franka Panda and SO-101: scenes, benchmarks, cameras and scripted demonstrations."""

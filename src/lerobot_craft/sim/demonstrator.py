@@ -55,6 +55,7 @@ class Demonstration:
                 self.succeeded = False
                 return
             yield recorded
+        self.succeeded = self.succeeded and not self._world.collided()
 
     def _episode(self) -> Iterator[tuple[np.ndarray, int]]:
         for action in self._wait():
@@ -68,7 +69,7 @@ class Demonstration:
 
     def _moves(self, operation: str, entity: str) -> Moves:
         script = self._benchmark.moves[operation]
-        if self._fumbles and operation == "pick":
+        if self._fumbles and operation == "pick" and entity in self._world.props:
             yield from manner.missed_grasp(script, self._world, entity, self._streams["missed-grasps"])
         moves = script(self._world, entity)
         if rng := self._streams.get("overshoot"):

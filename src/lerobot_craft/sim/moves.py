@@ -45,10 +45,11 @@ def share(value: float, low: float, high: float) -> float:
 
 
 def go_home(world: World, clear_m: float) -> Moves:
-    """Rise to `clear_m` above the table, and go back to where the hand started."""
+    """Rise to `clear_m` above the table, and go back to where the hand started. What it holds, it keeps."""
+    gripper = CLOSE if world.lifted() else world.resting_gripper
     while world.grip_m[2] < TABLE_Z_M + clear_m:
-        yield hold(OPEN, up=1)
-    yield from go_to(world, world.home_m, world.resting_gripper)
+        yield hold(gripper, up=1)
+    yield from go_to(world, world.home_m, gripper)
 
 
 def _toward(world: World, target: str, height_m: float, gripper: float) -> tuple[np.ndarray, bool]:

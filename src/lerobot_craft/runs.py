@@ -10,6 +10,7 @@ from pydantic import model_validator
 from lerobot_craft.errors import CraftError
 from lerobot_craft.files import Document
 from lerobot_craft.skills.corrections import Corrections
+from lerobot_craft.skills.labels import EpisodeLabels, Labels
 
 RUN_FILE = "run.json"
 HISTORY_FILE = "history.json"
@@ -82,6 +83,11 @@ class History(Document):
     scores: dict[int, float] = {}
     """The validation score of each candidate checkpoint; higher is better."""
     best_step: int | None = None
+
+
+def stored_labels(run: Path) -> list[EpisodeLabels]:
+    """Those that the run was trained with, if it has begun."""
+    return Labels.read(run / LABELS_FILE).episodes if (run / LABELS_FILE).is_file() else []
 
 
 def evaluation_file(run: Path, benchmark: str, split: str, trials: int, seeds: Sequence[int]) -> Path:

@@ -40,6 +40,8 @@ class CraftConfig(PreTrainedConfig):
     """The simulator's version and render settings, if that data came from `craft collect`."""
     calibration: dict[str, Any] | None = None
     """For a method that chooses what the model reads: see `Method.calibrate`."""
+    relative_actions: dict[str, list] | None = None
+    """For a model that names offsets from the arm's pose: see `RelativeActions`."""
     guidance: float | None = None
     """CAG-VA's strength, for a policy from `craft guide`."""
     normalization_mapping: dict[str, NormalizationMode] = field(default_factory=dict)

@@ -8,7 +8,7 @@ from lerobot_craft.files import atomic, require_unused
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.modeling_craft import CraftPolicy
 
-_SHARED = ("backbone", "adapt", "spec", "camera_slots", "data")
+_SHARED = ("backbone", "adapt", "spec", "camera_slots", "data", "relative_actions")
 
 
 def guide(run: str | Path, vision_only: str | Path, out: str | Path, *, strength: float = 2.0) -> Path:

@@ -25,6 +25,7 @@ from lerobot_policy_craft.backbones.seam import Field, Observation, Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.method.interface import get_method
 from lerobot_policy_craft.method.losses import Batch, losses
+from lerobot_policy_craft.relative import RelativeActions
 
 logger = logging.getLogger(__name__)
 _TOKENIZER_FILE = "tokenizer.json"
@@ -50,6 +51,7 @@ class CraftPolicy(PreTrainedPolicy):
             self.backbone.load_base(source.base)
         self.backbone.adapt(config.adapt)
         self.backbone.compiling = config.compile_model and config.guidance is None  # Graphs share their output memory.
+        self.relative = RelativeActions.from_json(config.relative_actions) if config.relative_actions else None
         self.vision_only = None if config.guidance is None else deepcopy(self.backbone)
         self._method = None if config.calibration is None else get_method(config.method)
         self.remembers = bool(self._method and self._method.remembers)
@@ -84,11 +86,12 @@ class CraftPolicy(PreTrainedPolicy):
 
     def forward(self, batch: dict[str, Any]) -> tuple[Tensor, dict[str, float]]:
         """The flow-matching loss alone. CRAFT's other terms need the batches that `craft train` builds."""
-        actions = batch[ACTION]
+        observation = self.observation(batch)
+        actions = self.relative.offsets(batch[ACTION], observation.state) if self.relative else batch[ACTION]
         valid = ~batch.get("action_is_pad", torch.zeros_like(actions[..., 0], dtype=torch.bool))
         time = self.backbone.flow_time(torch.rand(len(actions), device=actions.device))
         instructions = [[self._read(text)] for text in batch["task"]]
-        flow = Batch(self.observation(batch), instructions, actions, valid, valid, self.noise(len(actions)), time)
+        flow = Batch(observation, instructions, actions, valid, valid, self.noise(len(actions)), time)
         loss = losses(self.backbone, flow)["flow"]
         return loss, {"flow": loss.item()}
 
@@ -122,8 +125,13 @@ class CraftPolicy(PreTrainedPolicy):
         """A chunk under any instructions at all, even blank ones."""
         instructions = [self._read(text) for text in instructions]
         noise = self.noise(len(instructions)) if noise is None else noise.to(self.config.device)
+        observation = self.observation(batch)
+        if self.relative and (left_over := guidance.get("prev_chunk_left_over")) is not None:
+            left_over = left_over.expand(len(noise), -1, -1)
+            guidance["prev_chunk_left_over"] = self.relative.offsets(left_over, observation.state)
         with hardware.inference(noise.device):
-            return self.backbone.integrate(self._field(self.observation(batch), instructions), noise, **guidance)
+            chunk = self.backbone.integrate(self._field(observation, instructions), noise, **guidance)
+        return self.relative.positions(chunk, observation.state) if self.relative else chunk
 
     def _field(self, observation: Observation, instructions: list[str]) -> Field:
         texts = self._prompter(instructions, observation.state) if self._prompter else instructions

@@ -1,8 +1,7 @@
 """`craft train`: from datasets to a run folder that holds a LeRobot policy."""
 
 from collections.abc import Collection, Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import replace
+from contextlib import nullcontext
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -14,8 +13,7 @@ from lerobot_craft.data.dataset import Dataset, Sources
 from lerobot_craft.errors import CraftError
 from lerobot_craft.files import claim, require_unused
 from lerobot_craft.progress import say
-from lerobot_craft.runs import LABELS_FILE, POLICY, RUN_FILE, RunRecord
-from lerobot_craft.segmentation.segment import read_labels
+from lerobot_craft.runs import LABELS_FILE, POLICY, RUN_FILE, RunRecord, stored_labels
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.training.corpus import Corpus
@@ -90,13 +88,9 @@ def train(
     recipe = make_recipe(backbone, tiny, preset, given, inherited, data.fps)
     if earlier:
         skip = {*skip, *earlier.skipped(data)}
-        corpus = Corpus.read(data, labels, skills or earlier.history.corrections, skip, recipe.work_only)
-        corpus = earlier.with_its_labels(corpus, labels_given=bool(labels))
-    else:
-        corpus = Corpus.read(data, labels, skills, skip, recipe.work_only)
-    if begun and not labels:
-        with suppress(CraftError):  # If these are other recordings, claiming the folder says so.
-            corpus = replace(corpus, labels=read_labels(out / LABELS_FILE, data.recordings()))
+    corrections = earlier.history.corrections if earlier and not skills else skills
+    known = stored_labels(out) or (stored_labels(earlier.run) if earlier else [])
+    corpus = Corpus.read(data, labels, corrections, skip, recipe.work_only, known)
     plan = make_plan(corpus, backbone, recipe, base, tiny, cameras, accelerator.device.type, earlier)
     select = "last" if select == "held-out" and not plan.held_out else select
     validator = None if select in ("held-out", "last") else _benchmark_validator(select, plan)

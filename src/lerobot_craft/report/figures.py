@@ -9,6 +9,7 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from scipy.linalg import qr
 
 from lerobot_craft.runs import History
 
@@ -77,8 +78,8 @@ def bridge_map(
     names: Sequence[str],
 ) -> bytes:
     """Paths of (frame, dimension) poses, from up to three sides. Each bridge comes with the entity that it goes to."""
-    spread = np.concatenate([path for _, path in bridges] + list(targets.values())).std(axis=0)
-    widest = sorted(np.argsort(-spread)[:3])
+    poses = np.concatenate(recorded)
+    widest = sorted(qr(poses - poses.mean(axis=0), mode="r", pivoting=True)[1][:3])  # Each adds most to the others.
     sides = list(combinations(widest, 2)) or [(0, 0)]
     colours = dict(zip(targets, cycle(_APART), strict=False))
     with rc_context(_STYLE):
@@ -87,9 +88,9 @@ def bridge_map(
             axis.add_collection(LineCollection([path[:, side] for path in recorded], colors="0.82", linewidths=0.5))
             for entity, path in bridges:
                 axis.plot(*path[:, side].T, color=colours[entity], linewidth=1.3)
-            for entity, poses in targets.items():
+            for entity, places in targets.items():
                 box = {"fc": "white", "ec": colours[entity], "alpha": 0.85, "pad": 1.5}
-                axis.annotate(entity, np.median(poses[:, side], axis=0), ha="center", va="top", bbox=box, fontsize=8)
+                axis.annotate(entity, np.median(places[:, side], axis=0), ha="center", va="top", bbox=box, fontsize=8)
             axis.set(xlabel=names[side[0]], ylabel=names[side[1]])
         return _svg(figure)
 

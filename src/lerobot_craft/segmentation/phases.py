@@ -15,7 +15,7 @@ from scipy.spatial.distance import pdist
 
 from lerobot_craft.data.angles import seamless
 from lerobot_craft.data.dataset import STATE, Dataset, Recording
-from lerobot_craft.segmentation.gripper import arm_dimensions, signals
+from lerobot_craft.segmentation.gripper import signals
 from lerobot_craft.segmentation.motion import MAY_GRASP, MotionSegmenter
 from lerobot_craft.skills.labels import Segment
 
@@ -24,7 +24,7 @@ _WAITING_SPEED = 0.15  # Of the ordinary speed.
 _CREEP_S = 0.04  # A slower move still counts, with one frame for the distance that this time ordinarily covers.
 _SET_OUT_S = 0.15  # The arm has set out once it is this far from its first pose, at ordinary speed.
 _GRIPPER_SPEED = 0.3  # Of its range in a second.
-_GRIPPER_EDGE = 0.15  # The share of a closing or an opening by which it has plainly begun.
+_GRIPPER_EDGE = 0.15  # The share of a closing by which it has plainly begun.
 
 _BACK_HOME = 0.35  # An episode that ends within this share of its reach from where it began has gone home.
 _TURNING_BACK = 0.05  # Of that reach: a smaller wobble on the way home is no new move.
@@ -82,8 +82,7 @@ class PhaseFinder:
         self._soon, later = (round(seconds * fps) for seconds in _RESPONSE_S)
         self._later = max(later, self._soon + 1)
 
-        others = [dimension for dimension in range(dataset.widths[STATE]) if dimension not in motion.gripper_dimensions]
-        self.arm = list(arm_dimensions(dataset.names(STATE), others))
+        self.arm = [dimension for dimension in motion.arm_dimensions if dimension < dataset.widths[STATE]]
         """The dimensions of the state that say where the arm is."""
         joined = np.concatenate(self._signals)
         starts = np.cumsum([len(values) for values in self._signals])[:-1]
@@ -149,17 +148,13 @@ class PhaseFinder:
             closure = gripper.closing * values[:, gripper.dimension]
             opened = 0
             for hold in gripper.holds(values):
-                level = np.median(closure[hold.start : hold.end + 1])
-                before = closure[min(opened, hold.start) : hold.start + 1]
-                still_open = before <= before.min() + _GRIPPER_EDGE * abs(level - before.min())
-                closing = hold.start - int(np.argmax(still_open[::-1]))
-                during = closure[hold.start : hold.end + 1]
-                still_closed = during >= level - _GRIPPER_EDGE * abs(level - during[-1])
-                opening = hold.end - int(np.argmax(still_closed[::-1]))
+                before = closure[min(opened, hold.closed) : hold.closed + 1]
+                still_open = before <= before.min() + _GRIPPER_EDGE * abs(hold.level - before.min())
+                closing = hold.closed - int(np.argmax(still_open[::-1]))
                 # The commands come before the gripper answers them.
                 closing = max(closing - self._later, 0)
-                opening = max(opening - self._soon, hold.start)
-                grasps.append(Grasp(closing, hold.start, opening, hold.released))
+                opening = max(hold.opening - self._soon, hold.closed)
+                grasps.append(Grasp(closing, hold.closed, opening, hold.released))
                 opened = hold.end
         return sorted(grasps)
 

@@ -13,7 +13,7 @@ from lerobot_craft.progress import progress
 from lerobot_craft.report.figures import action_fans
 from lerobot_craft.report.html import require_replaceable, write_page
 from lerobot_craft.results import Probe, ProbeRow
-from lerobot_craft.runs import HISTORY_FILE, History
+from lerobot_craft.runs import HISTORY_FILE, History, stored_labels
 from lerobot_craft.skills.instruction import Skill
 from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.evaluation.moments import Predictor, choose_moments, unseen
@@ -39,7 +39,7 @@ def probe(
     page = Path(out) if out else run / "probe.html" if (run / HISTORY_FILE).is_file() else Path("probe.html")
     require_replaceable(page)
     corrections = history.corrections if history and not skills else skills
-    corpus = Corpus.read(Dataset(dataset), labels, corrections, skip=None)
+    corpus = Corpus.read(Dataset(dataset), labels, corrections, skip=None, known=stored_labels(run) if history else ())
     recordings, held_out, note = _episodes(corpus, episodes, history)
     moments = choose_moments(corpus, recordings, frames, rng)
     predictor = Predictor(Actor.load(run), corpus, seed)

@@ -10,8 +10,9 @@ from torch import Tensor
 
 from lerobot_craft.data.dataset import ACTION, STATE
 from lerobot_policy_craft.backbones.seam import Backbone, Observation
-from lerobot_policy_craft.method.extension import Additions, Extension, FrameSource
+from lerobot_policy_craft.method.extension import Additions, Extension, FrameSource, Targets
 from lerobot_policy_craft.method.losses import Batch, Lesson
+from lerobot_policy_craft.relative import RelativeActions
 from lerobot_policy_craft.training.stretch import Draw
 from lerobot_policy_craft.training.timeline import Timeline
 
@@ -32,6 +33,7 @@ class Batches:
     normalise: Normaliser
     backbone: Backbone
     device: torch.device
+    relative: RelativeActions | None = None
 
     def assemble(self, draw: Draw, rng: Random, extension: Extension | None = None) -> Batch:
         chunk = self.backbone.spec.chunk_size
@@ -40,14 +42,14 @@ class Batches:
         added = extension.add(draw, pixels, self.frames, rng) if extension else Additions()
 
         images = [to_images(torch.cat(camera), self.device) for camera in zip(pixels, *added.pixels, strict=True)]
-        state = self._normal(STATE, np.concatenate([self.state[numbers], *added.states]))
+        state = self.normalise(STATE, np.concatenate([self.state[numbers], *added.states]))
         window, valid = self.timeline.chunks(numbers, chunk)
         within = valid & (window < [[row.stretch.span.stop] for row in draw.rows])
         generator = torch.Generator().manual_seed(rng.getrandbits(63))
         return Batch(
-            observation=Observation(images, state),
+            observation=Observation(images, state.to(self.device)),
             instructions=[row.instructions for row in draw.rows] + [[text] for text in added.instructions],
-            actions=self._normal(ACTION, self.timeline.actions[window]),
+            actions=self._chunks(self.timeline.actions[window], state[: len(numbers)]),
             valid=self._mask(valid),
             within=self._mask(within),
             noise=torch.randn(len(state), chunk, self.backbone.action_width, generator=generator).to(self.device),
@@ -55,14 +57,17 @@ class Batches:
             comparisons=draw.comparisons,
             changing=draw.changing,
             preserving=draw.preserving,
-            lessons=[
-                Lesson(term, targets.sources, self._normal(ACTION, targets.actions), self._mask(targets.counts))
-                for term, targets in added.targets.items()
-            ],
+            lessons=[self._lesson(term, targets, state) for term, targets in added.targets.items()],
         )
 
-    def _normal(self, key: str, values: np.ndarray) -> Tensor:
-        return self.normalise(key, values).to(self.device)
+    def _lesson(self, term: str, targets: Targets, state: Tensor) -> Lesson:
+        rows = [row for row, _ in targets.sources]
+        return Lesson(term, targets.sources, self._chunks(targets.actions, state[rows]), self._mask(targets.counts))
+
+    def _chunks(self, actions: np.ndarray, state: Tensor) -> Tensor:
+        """From the dataset's units to the model's."""
+        chunks = self.normalise(ACTION, actions)
+        return (self.relative.offsets(chunks, state) if self.relative else chunks).to(self.device)
 
     def _mask(self, values: np.ndarray) -> Tensor:
         return torch.from_numpy(values).to(self.device)

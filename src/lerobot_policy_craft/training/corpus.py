@@ -1,8 +1,8 @@
 """Datasets made ready for training: checked, labelled, and cut down to the work."""
 
 import hashlib
-from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, groupby, pairwise
@@ -22,7 +22,7 @@ from lerobot_craft.skills.catalogue import Catalogue
 from lerobot_craft.skills.corrections import Corrections
 from lerobot_craft.skills.coverage import Coverage
 from lerobot_craft.skills.instruction import Instruction, Skill
-from lerobot_craft.skills.labels import Labels, Segment
+from lerobot_craft.skills.labels import EpisodeLabels, Labels, Segment
 from lerobot_policy_craft.training.stretch import Stretch
 from lerobot_policy_craft.training.timeline import Timeline, step_dimensions
 
@@ -49,14 +49,28 @@ class Corpus:
         skills: str | Path | Corrections | None = None,
         skip: Collection[int] | None = (),
         work_only: bool = True,
+        known: Iterable[EpisodeLabels] = (),
     ) -> "Corpus":
-        """`skip=None` leaves out whichever episodes are damaged."""
+        """`skip=None` leaves out whichever episodes are damaged.
+
+        An episode's labels come from the file `labels`, or else from those `known` to a run, or else from its motion.
+        """
         everything = list(dataset.recordings())
         recordings = _usable(dataset, everything, skip)
         corrections = skills if isinstance(skills, Corrections) else Corrections.read(skills)
         catalogue = Catalogue((text for r in everything for text in dict.fromkeys(r.tasks)), corrections)
         motion = MotionSegmenter(dataset, catalogue.instructions)
-        found = read_labels(labels, everything) if labels else label(dataset, catalogue, motion)
+        by_digest = {entry.content: entry for entry in known}
+        entries = {
+            recording.episode.index: by_digest[recording.digest].model_copy(update={"episode": recording.episode.index})
+            for recording in everything
+            if by_digest and recording.digest in by_digest
+        }
+        if labels:
+            entries |= {entry.episode: entry for entry in read_labels(labels, everything).episodes}
+        if len(entries) < len(everything):
+            entries = {entry.episode: entry for entry in label(dataset, catalogue, motion).episodes} | entries
+        found = Labels(episodes=[entries[index] for index in sorted(entries)])
         return cls(dataset, recordings, found, catalogue, motion, work_only)
 
     @cached_property
@@ -116,6 +130,18 @@ class Corpus:
     @property
     def instructions(self) -> list[Instruction]:
         return list(dict.fromkeys(stretch.instruction for episode in self.stretches.values() for stretch in episode))
+
+    def warnings(self) -> list[str]:
+        """What the user should settle before training."""
+        used = self.stretches.keys()
+        doubtful = [entry for entry in self.labels.episodes if entry.needs_review and entry.episode in used]
+        if not doubtful:
+            return []
+        reason, _ = Counter(entry.note for entry in doubtful).most_common(1)[0]
+        return [
+            f"{len(doubtful)} of {len(used)} episodes teach no skill and keep their way home, because their labels are "
+            f"in doubt (most often: {reason}). Settle them with `craft review`, then give --labels."
+        ]
 
     def skipped(self) -> Iterator[Recording]:
         """The dataset's recordings that are left out."""

@@ -12,13 +12,11 @@ from safetensors.torch import load_model
 
 from lerobot_craft.data.dataset import Dataset, Sources
 from lerobot_craft.errors import CraftError
-from lerobot_craft.runs import HISTORY_FILE, LABELS_FILE, RUN_FILE, History, RunRecord, policy_folder
-from lerobot_craft.skills.labels import Labels
+from lerobot_craft.runs import HISTORY_FILE, RUN_FILE, History, RunRecord, policy_folder
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.modeling_craft import CraftPolicy
-from lerobot_policy_craft.training.corpus import Corpus
 
 _SHAPE = ("chunk_size", "skill_queries", "state_queries", "adapt", "input_features", "output_features")
 
@@ -53,16 +51,6 @@ class EarlierRun:
     def skipped(self, dataset: Dataset) -> list[int]:
         """The episodes that this run was told to leave out."""
         return [r.episode.index for r in dataset.recordings() if r.digest in self.history.skipped]
-
-    def with_its_labels(self, corpus: Corpus, labels_given: bool) -> Corpus:
-        """Its recordings keep the labels that they were trained with, unless a given label file has others."""
-        earlier = {entry.content: entry for entry in Labels.read(self.run / LABELS_FILE).episodes}
-        entries = {entry.episode: entry for entry in corpus.labels.episodes}
-        for recording in corpus.recordings:
-            index = recording.episode.index
-            if recording.digest in earlier and not (labels_given and index in entries):
-                entries[index] = earlier[recording.digest].model_copy(update={"episode": index})
-        return replace(corpus, labels=Labels(episodes=[entries[index] for index in sorted(entries)]))
 
     def source(self, texts: Sequence[str]) -> Source:
         source = backbone_class(self.record.backbone).continued(self._policy, texts)

@@ -66,7 +66,7 @@ class Trainer:
 
         episodes = [recording.episode for recording in corpus.recordings]
         self._frames = frames = Frames(corpus.dataset, episodes, list(plan.config.camera_slots), self.backbone.resize)
-        self.batches = Batches(frames, corpus.state, corpus.timeline, plan.normalise, self.backbone, device)
+        self.batches = Batches(frames, corpus.state, corpus.timeline, plan.normalise, self.backbone, device, policy.relative)
 
     def fit(self, validator: Validator | None, trackers: Sequence[str]) -> History:
         """Train to the end. With no `validator`, the last checkpoint is the best."""

@@ -25,6 +25,7 @@ from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.method.extension import Extension, Material, Outlook
 from lerobot_policy_craft.method.interface import get_method
 from lerobot_policy_craft.processor_craft import make_craft_pre_post_processors
+from lerobot_policy_craft.relative import RelativeActions
 from lerobot_policy_craft.training.batches import Normaliser
 from lerobot_policy_craft.training.cameras import match_cameras
 from lerobot_policy_craft.training.corpus import Corpus
@@ -34,6 +35,7 @@ from lerobot_policy_craft.training.sampler import Sampler
 from lerobot_policy_craft.training.stretch import Stretch
 
 _MOST_COUNTED = 100_000
+_MOST_FITTED = 20_000
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,7 @@ class Plan:
             ],
             "losses_without_data": [term for term in recipe.weights if term not in fed],
             **self.outlook.figures,
-            "warnings": self.outlook.warnings,
+            "warnings": corpus.warnings() + self.outlook.warnings,
             "cameras": self.config.camera_slots,
             "unused_cameras": [camera for camera in cameras if camera not in self.config.camera_slots],
             "recipe": recipe.model_dump(mode="json"),
@@ -170,6 +172,10 @@ def make_plan(
     statistics = earlier.statistics() if earlier else corpus.statistics(stretches)
     processors = make_craft_pre_post_processors(config, statistics)
     normalise = _normaliser(processors[0])
+    if earlier:
+        config.relative_actions = earlier.config.relative_actions
+    elif recipe.relative_actions:
+        config.relative_actions = _relative_actions(corpus, stretches, recipe.chunk_size, normalise)
     config.calibration = method.calibrate(corpus, normalise(STATE, corpus.state))
     extension = method.extension(Material(corpus, sampler, recipe, list(slots)))
     plan = Plan(corpus, recipe, source, config, sampler, extension, held_out, processors, normalise, earlier)
@@ -195,6 +201,17 @@ def _normaliser(preprocessor: PolicyProcessorPipeline) -> Normaliser:
         return step(create_transition(observation={STATE: tensor}))[TransitionKey.OBSERVATION][STATE]
 
     return normalise
+
+
+def _relative_actions(
+    corpus: Corpus, stretches: Sequence[Stretch], chunk_size: int, normalise: Normaliser
+) -> dict[str, list] | None:
+    frames = np.concatenate([stretch.frames for stretch in stretches])
+    frames = frames[:: len(frames) // _MOST_FITTED + 1]
+    window, _ = corpus.timeline.chunks(frames, chunk_size)
+    state = normalise(STATE, corpus.state[frames])
+    relative = RelativeActions.fit(state, normalise(ACTION, corpus.timeline.actions[window]), corpus.grippers[ACTION])
+    return relative.to_json() if relative else None
 
 
 def _simulator(origin: Path) -> dict[str, Any]:

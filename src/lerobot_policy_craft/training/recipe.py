@@ -70,6 +70,8 @@ class Recipe(BaseModel):
     shared_prefix: bool | None = None
     lookups: int | None = Field(None, ge=0)
 
+    relative_actions: bool = False
+    """Where actions are positions, have the model name them as offsets from the arm's pose."""
     work_only: bool = True
     """Leave out waits, failed grasps and the way home, and learn to hold still once the work is done."""
     held_out: float = Field(0.05, ge=0, le=0.5)

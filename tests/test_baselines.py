@@ -14,11 +14,11 @@ from torch.testing import assert_close
 from lerobot_craft import CraftError, collect, guide, train
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.data.origin import TRUE_LABELS_FILE
-from lerobot_craft.runs import History
-from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.formats.runs import History
+from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.skills.labels import Labels
-from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.backbones.nano import Nano
+from lerobot_policy_craft.runtime.actor import Actor
 
 ROOT = Path(__file__).parents[1]
 SHORT = {"steps": 3, "checkpoints": 1, "select": "last", "precision": "fp32"}

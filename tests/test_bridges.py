@@ -10,18 +10,18 @@ from people import ARMS, HOLDING, LAG_S, Person
 from scipy.spatial.distance import cdist
 
 from lerobot_craft import collect, preview, train
+from lerobot_craft.corpus.corpus import Corpus
+from lerobot_craft.corpus.stretch import Stretch
 from lerobot_craft.data.angles import seamless
 from lerobot_craft.data.dataset import Dataset
-from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.skills.instruction import Skill
 from lerobot_craft.skills.parse import parse
 from lerobot_policy_craft.method.plus.action_model import ActionModel
 from lerobot_policy_craft.method.plus.blends import hand_masks
 from lerobot_policy_craft.method.plus.targets import TargetFinder
-from lerobot_policy_craft.training.corpus import Corpus
 from lerobot_policy_craft.training.plan import make_plan
 from lerobot_policy_craft.training.recipe import make_recipe
-from lerobot_policy_craft.training.stretch import Stretch
 
 
 def wander(rng):

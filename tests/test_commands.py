@@ -11,8 +11,8 @@ from playwright.sync_api import expect
 
 from lerobot_craft import CraftError, showcase, write_report
 from lerobot_craft.cli import main
-from lerobot_craft.sim.benchmark import get_benchmark
-from lerobot_craft.workers import workers
+from lerobot_craft.sim.interface import get_benchmark
+from lerobot_craft.support.workers import workers
 
 DEMO = ["demo", "--scenes", 3, "--steps", 20, "--trials", 1, "--json", "--out"]
 

@@ -9,12 +9,15 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from lerobot_craft import CraftError, segment, train
-from lerobot_craft.runs import History
+from lerobot_craft.formats.runs import History
 from lerobot_craft.skills.labels import Labels
-from lerobot_policy_craft.actor import Actor
+from lerobot_policy_craft.runtime.actor import Actor
 
 SMALL = {"steps": 2, "batch_size": 8, "samples_per_skill": 2, "precision": "fp32", "held_out": 0.25}
-SEEN = {"observation.images.top": np.full((1, 16, 24, 3), 90, np.uint8), "observation.state": np.float32([[0, 0, 0.3, 0]])}
+SEEN = {
+    "observation.images.top": np.full((1, 16, 24, 3), 90, np.uint8),
+    "observation.state": np.float32([[0, 0, 0.3, 0]]),
+}
 OLD_TASK = "put the red cube on the blue plate"
 
 

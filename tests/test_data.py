@@ -12,10 +12,10 @@ from torch.nn.functional import avg_pool2d
 from lerobot_craft import CraftError, audit, collect, train
 from lerobot_craft.data.dataset import ACTION, STATE, Dataset
 from lerobot_craft.data.video import read_frames
-from lerobot_craft.files import cache_folder
-from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.sim.render import render
-from lerobot_policy_craft.training.frames import Frames
+from lerobot_craft.support.files import cache_folder
+from lerobot_policy_craft.training.frame_cache import Frames
 
 
 def assert_reads_like_lerobot(root, indices):

@@ -19,7 +19,7 @@ from safetensors.torch import load_file, save_file
 from lerobot_craft import CraftError, train
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.sim.world import World
-from lerobot_policy_craft.actor import Actor
+from lerobot_policy_craft.runtime.actor import Actor
 
 TASK = "pick the red cube and place it on the blue plate"
 SEMANTICS = "craft-delta-v1"

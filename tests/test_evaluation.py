@@ -7,19 +7,19 @@ from scipy.stats import binomtest
 from upstream import CAMERAS, make_upstream
 
 from lerobot_craft import CraftError, evaluate, probe
+from lerobot_craft.commands.report import write_report
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.data.writer import DatasetWriter, Take
-from lerobot_craft.report.page import write_report
-from lerobot_craft.results import Rate
-from lerobot_craft.runs import RunRecord
-from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.formats.results import Rate
+from lerobot_craft.formats.runs import RunRecord
 from lerobot_craft.sim.demonstrator import Demonstration
 from lerobot_craft.sim.habits import NO_HABITS
+from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.skills.parse import parse
-from lerobot_policy_craft.actor import Actor
-from lerobot_policy_craft.evaluation.evaluate import summarise
 from lerobot_policy_craft.evaluation.players import LocalPlayer
 from lerobot_policy_craft.evaluation.rollouts import roll_out, schedule
+from lerobot_policy_craft.evaluation.summary import summarise
+from lerobot_policy_craft.runtime.actor import Actor
 
 PICK_PLACE = get_benchmark("pick-place")
 

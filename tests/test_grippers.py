@@ -9,8 +9,8 @@ from made_up_arms import TASKS, Robot, record
 from lerobot_craft import segment
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.segmentation.gripper import Gripper, unwrapped
+from lerobot_craft.segmentation.labelling import catalogue_of, label
 from lerobot_craft.segmentation.motion import MotionSegmenter
-from lerobot_craft.segmentation.segment import catalogue_of, label
 
 PUT = "put the cup on the mat"
 HOME = ((25, 0, 0, 0.3, 0),)

@@ -10,9 +10,9 @@ from lerobot_craft import CraftError, collect
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.data.origin import ORIGIN_FILE, TRUE_LABELS_FILE, Origin
 from lerobot_craft.sim import demonstrator
-from lerobot_craft.sim.benchmark import get_benchmark
 from lerobot_craft.sim.demonstrator import Demonstration
 from lerobot_craft.sim.habits import HABITS, Habits
+from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.skills.labels import Labels
 
 PICK_PLACE = get_benchmark("pick-place")

@@ -14,7 +14,7 @@ STILL = np.array([0, 0, 0, 0, 0, 0, -1.0])
 
 @pytest.fixture(scope="module")
 def suite(tmp_path_factory):
-    import lerobot_policy_craft.actor  # noqa: F401 (before OpenGL)
+    import lerobot_policy_craft.runtime.actor  # noqa: F401 (before OpenGL)
     from lerobot_craft.sim.libero import LiberoGoal
 
     return LiberoGoal(tmp_path_factory.mktemp("goals"))

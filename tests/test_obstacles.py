@@ -2,11 +2,11 @@ import mujoco
 import numpy as np
 import pytest
 
-from lerobot_craft.sim.benchmark import get_benchmark
 from lerobot_craft.sim.demonstrator import Demonstration
 from lerobot_craft.sim.habits import NO_HABITS
-from lerobot_policy_craft.evaluation.evaluate import summarise
+from lerobot_craft.sim.interface import get_benchmark
 from lerobot_policy_craft.evaluation.rollouts import schedule
+from lerobot_policy_craft.evaluation.summary import summarise
 
 OBSTACLES = get_benchmark("pick-place-obstacles")
 PICK_PLACE = get_benchmark("pick-place")

@@ -8,10 +8,10 @@ from torch.testing import assert_close
 from upstream import CAMERAS, make_upstream
 
 from lerobot_craft import CraftError
-from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Spec
 from lerobot_policy_craft.method.losses import Batch, losses
+from lerobot_policy_craft.runtime.actor import Actor
 
 large_backbones = pytest.mark.parametrize("name", LARGE_BACKBONES)
 

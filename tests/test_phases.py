@@ -5,9 +5,9 @@ import pytest
 from helpers import LEAVE, PICK_AND_PLACE, REACH, motion, write_dataset
 from people import ARMS, LAG_S, SIDES, Person
 
+from lerobot_craft.corpus.corpus import Corpus
+from lerobot_craft.corpus.timeline import step_dimensions
 from lerobot_craft.data.dataset import ACTION, STATE, Dataset
-from lerobot_policy_craft.training.corpus import Corpus
-from lerobot_policy_craft.training.timeline import step_dimensions
 
 HABITS = {"wait_s": 4, "pause_s": 2, "goes_home": True}
 

@@ -18,11 +18,11 @@ from upstream import character_tokenizer
 from websockets.sync.server import serve
 
 from lerobot_craft import CraftError, collect, evaluate, train
-from lerobot_craft.sim.benchmark import get_benchmark
 from lerobot_craft.sim.env import TabletopEnv
-from lerobot_policy_craft.actor import Actor
+from lerobot_craft.sim.interface import get_benchmark
 from lerobot_policy_craft.evaluation.players import LocalPlayer
 from lerobot_policy_craft.evaluation.rollouts import roll_out, schedule
+from lerobot_policy_craft.runtime.actor import Actor
 
 PICK_ONE = get_benchmark("pick-one")
 

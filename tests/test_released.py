@@ -10,17 +10,17 @@ import torch
 from released.weights import made_up
 from safetensors.numpy import save_file
 
-from lerobot_craft import CraftError, showcase, train
+from lerobot_craft import CraftError, demo, train
+from lerobot_craft.corpus.corpus import Corpus
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.data.origin import ORIGIN_FILE, TRUE_LABELS_FILE, Origin
-from lerobot_craft.results import Evaluation
-from lerobot_craft.runs import History, RunRecord
-from lerobot_craft.segmentation.segment import read_labels
-from lerobot_policy_craft.actor import Actor
+from lerobot_craft.formats.results import Evaluation
+from lerobot_craft.formats.runs import History, RunRecord
+from lerobot_craft.segmentation.labelling import read_labels
 from lerobot_policy_craft.backbones.seam import Observation
 from lerobot_policy_craft.modeling_craft import CraftPolicy
+from lerobot_policy_craft.runtime.actor import Actor
 from lerobot_policy_craft.studies.setup import Setup
-from lerobot_policy_craft.training.corpus import Corpus
 
 FIRST = Path(__file__).parent / "released" / "0.1.0"
 SECOND = FIRST.with_name("0.2.0")
@@ -122,7 +122,7 @@ def test_the_remaining_runs_of_a_demo_or_a_study_are_trained_like_its_first(tmp_
     def stop(*_, **settings):
         raise StopIteration(settings["steps"], settings["work_only"])
 
-    monkeypatch.setattr(showcase, "METHODS", ["craft-plus"])
-    monkeypatch.setattr("lerobot_policy_craft.train.train", stop)
+    monkeypatch.setattr("lerobot_craft.commands.demo.METHODS", ["craft-plus"])
+    monkeypatch.setattr("lerobot_craft.commands.train.train", stop)
     with pytest.raises(StopIteration, match=r"2500, False"):
-        showcase.demo(tmp_path)
+        demo(tmp_path)

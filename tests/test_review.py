@@ -6,8 +6,8 @@ from helpers import PICK_AND_PLACE, serving, write_dataset
 from playwright.sync_api import expect
 
 from lerobot_craft import segment
-from lerobot_craft.reviewing.desk import Desk
-from lerobot_craft.reviewing.server import ReviewServer
+from lerobot_craft.commands.review.episodes import Desk
+from lerobot_craft.commands.review.server import ReviewServer
 from lerobot_craft.skills.labels import Labels
 
 MARKUP = "put the <img src=x onerror=boom()> on the mat"

@@ -8,14 +8,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from models import make_backbone
 
+from lerobot_craft.corpus.stretch import Stretch
+from lerobot_craft.corpus.timeline import Timeline
 from lerobot_craft.skills.coverage import Coverage
 from lerobot_craft.skills.parse import parse
+from lerobot_policy_craft.method.draw import Draw, Row
 from lerobot_policy_craft.method.losses import NO_SAMPLE
+from lerobot_policy_craft.method.registry import get_method
+from lerobot_policy_craft.method.sampler import Sampler
 from lerobot_policy_craft.training.batches import Batches
 from lerobot_policy_craft.training.recipe import Recipe
-from lerobot_policy_craft.training.sampler import Sampler
-from lerobot_policy_craft.training.stretch import Draw, Row, Stretch
-from lerobot_policy_craft.training.timeline import Timeline
 
 PAIRS = [f"put the cube {n} on the plate {n}" for n in range(4)]
 
@@ -31,7 +33,8 @@ def make_sampler(texts, **settings):
         ]
         start = end
     coverage = Coverage(s.instruction.skills for s in stretches if s.step is not None)
-    return Sampler(stretches, coverage, Recipe(**{"method": "craft-plus"} | settings))
+    recipe = Recipe(**{"method": "craft-plus"} | settings)
+    return Sampler(stretches, coverage, get_method(recipe.method), recipe)
 
 
 def test_the_papers_batch():

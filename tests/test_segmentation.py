@@ -7,7 +7,7 @@ from helpers import CARRY, DATA_FILE, LEAVE, PICK_AND_PLACE, REACH, edit_column,
 from lerobot_craft import CraftError, collect, segment
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.data.origin import TRUE_LABELS_FILE
-from lerobot_craft.segmentation.segment import read_labels
+from lerobot_craft.segmentation.labelling import read_labels
 from lerobot_craft.skills.labels import Labels
 
 PUT = "put the cup on the mat"

@@ -9,11 +9,11 @@ from helpers import CAMERA, DATA_FILE, PICK_AND_PLACE, edit_column, edit_json, w
 from PIL import Image
 
 from lerobot_craft import CraftError, audit, segment
+from lerobot_craft.commands.review.episodes import Desk
 from lerobot_craft.data.dataset import ACTION, STATE, Dataset
 from lerobot_craft.data.video import read_frames
 from lerobot_craft.data.writer import DatasetWriter, Take
-from lerobot_craft.reviewing.desk import Desk
-from lerobot_craft.segmentation.segment import read_labels
+from lerobot_craft.segmentation.labelling import read_labels
 
 NAMES = ["x", "y", "z", "gripper"]
 

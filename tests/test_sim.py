@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
-from lerobot_craft.sim.benchmark import all_benchmarks, get_benchmark
 from lerobot_craft.sim.demonstrator import Demonstration
 from lerobot_craft.sim.habits import NO_HABITS
+from lerobot_craft.sim.interface import all_benchmarks, get_benchmark
 from lerobot_craft.sim.render import render
 from lerobot_craft.sim.scene import DRAWN_GROUP
 from lerobot_craft.sim.world import World

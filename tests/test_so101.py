@@ -11,16 +11,16 @@ from lerobot.robots.sim_robot import SimRobot, SimRobotConfig
 from lerobot.robots.so_follower import SO101Follower
 
 from lerobot_craft import CraftError, collect, collection
+from lerobot_craft.commands.evaluate import evaluate
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.data.origin import ORIGIN_FILE, Origin
-from lerobot_craft.results import Evaluation
-from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.formats.results import Evaluation
+from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.sim.moves import go_to, hold, lasting
 from lerobot_craft.sim.render import render
 from lerobot_craft.sim.so101 import leader
 from lerobot_craft.sim.world import CLOSE, OPEN
 from lerobot_policy_craft.environment import CraftEnvConfig
-from lerobot_policy_craft.evaluation import evaluate
 
 SO101 = get_benchmark("so101")
 NAMES = [f"{j}.pos" for j in ("shoulder_pan", "shoulder_lift", "elbow_flex", "wrist_flex", "wrist_roll", "gripper")]

@@ -14,13 +14,13 @@ from torch.testing import assert_close
 
 from lerobot_craft import bench, train
 from lerobot_policy_craft import hardware
-from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.backbones.seam import Observation
-from lerobot_policy_craft.bench.literal import literal_losses
-from lerobot_policy_craft.bench.models import Cut, build, made_up_batch
-from lerobot_policy_craft.bench.race import Race
-from lerobot_policy_craft.bench.stock import stock
 from lerobot_policy_craft.method.losses import losses
+from lerobot_policy_craft.runtime.actor import Actor
+from lerobot_policy_craft.speed.literal import literal_losses
+from lerobot_policy_craft.speed.models import Cut, build, made_up_batch
+from lerobot_policy_craft.speed.race import Race
+from lerobot_policy_craft.speed.stock import stock
 from lerobot_policy_craft.training.recipe import make_recipe
 
 CPU = torch.device("cpu")

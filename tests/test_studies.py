@@ -9,9 +9,9 @@ from helpers import edit_json, run, snapshot
 from playwright.sync_api import expect
 
 from lerobot_craft import CraftError, reproduce
-from lerobot_craft.findings import Measure
-from lerobot_craft.results import Rate
-from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.formats.results import Rate
+from lerobot_craft.formats.tables import Measure
+from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.skills.instruction import Skill
 from lerobot_policy_craft.evaluation.rollouts import roll_out
 from lerobot_policy_craft.studies import paper

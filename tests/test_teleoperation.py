@@ -13,7 +13,7 @@ import pytest
 from lerobot_craft import CraftError, collect, segment
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.sim import moves, operator
-from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.sim.render import render
 
 PICK_PLACE = get_benchmark("pick-place")

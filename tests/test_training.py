@@ -21,14 +21,13 @@ from torch.testing import assert_close
 from upstream import make_upstream
 
 from lerobot_craft import CraftError, train
+from lerobot_craft.corpus.corpus import Corpus
 from lerobot_craft.data.dataset import Dataset
-from lerobot_craft.runs import History, RunRecord
-from lerobot_policy_craft import upload
-from lerobot_policy_craft.actor import Actor
+from lerobot_craft.formats.runs import History, RunRecord
 from lerobot_policy_craft.hardware import fastest_precision
-from lerobot_policy_craft.training.cameras import match_cameras
-from lerobot_policy_craft.training.corpus import Corpus
-from lerobot_policy_craft.training.frames import Frames
+from lerobot_policy_craft.runtime.actor import Actor
+from lerobot_policy_craft.runtime.cameras import match_cameras
+from lerobot_policy_craft.training.frame_cache import Frames
 from lerobot_policy_craft.training.loop import Trainer
 from lerobot_policy_craft.training.optimiser import Optimiser
 from lerobot_policy_craft.training.recipe import Recipe
@@ -263,7 +262,7 @@ def test_logging_and_upload_on_request(demonstrations, tmp_path, monkeypatch):
 
     hub = create_autospec(HfApi, instance=True)
     hub.create_repo.return_value.repo_id, hub.file_exists.return_value = "me/policy", False
-    monkeypatch.setattr(upload, "HfApi", lambda: hub)
+    monkeypatch.setattr("lerobot_policy_craft.runtime.hub.HfApi", lambda: hub)
     train(demonstrations, tmp_path / "private", **SMALL)
     assert not hub.mock_calls
     assert json.loads((tmp_path / "private/policy/config.json").read_text())["push_to_hub"] is False

@@ -1,34 +1,54 @@
 """CRAFT for LeRobot. Each `craft` command is one of the functions here.
 
-This package loads without PyTorch. `lerobot_policy_craft` holds the parts that need it, and is imported on first use.
+This package loads without PyTorch. A command's module, and what it needs, is imported on first use.
 """
 
 import importlib
-from typing import Any
+from typing import TYPE_CHECKING
 
 from lerobot_craft.errors import CraftError
 
-_HOMES = {
-    "audit": "lerobot_craft.auditing",
-    "bench": "lerobot_policy_craft.bench.bench",
-    "collect": "lerobot_craft.collection",
-    "demo": "lerobot_craft.showcase",
-    "evaluate": "lerobot_policy_craft.evaluation.evaluate",
-    "gpu_check": "lerobot_policy_craft.gpu_check",
-    "guide": "lerobot_policy_craft.guidance",
-    "preview": "lerobot_policy_craft.preview",
-    "probe": "lerobot_policy_craft.evaluation.probe",
-    "reproduce": "lerobot_policy_craft.studies.reproduce",
-    "review": "lerobot_craft.reviewing.server",
-    "segment": "lerobot_craft.segmentation.segment",
-    "train": "lerobot_policy_craft.train",
-    "trials": "lerobot_craft.trialling",
-    "write_report": "lerobot_craft.report.page",
-}
-__all__ = ["CraftError", *_HOMES]
+__all__ = [
+    "CraftError",
+    "audit",
+    "bench",
+    "collect",
+    "demo",
+    "evaluate",
+    "gpu_check",
+    "guide",
+    "preview",
+    "probe",
+    "reproduce",
+    "review",
+    "segment",
+    "train",
+    "trials",
+    "write_report",
+]
 
+_MODULES = {"review": "review.server", "write_report": "report"}
+"""Under `commands`, where a function's module is not named after it."""
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(_HOMES[name]), name)
+if TYPE_CHECKING:
+    from lerobot_craft.commands.audit import audit
+    from lerobot_craft.commands.bench import bench
+    from lerobot_craft.commands.collect import collect
+    from lerobot_craft.commands.demo import demo
+    from lerobot_craft.commands.evaluate import evaluate
+    from lerobot_craft.commands.gpu_check import gpu_check
+    from lerobot_craft.commands.guide import guide
+    from lerobot_craft.commands.preview import preview
+    from lerobot_craft.commands.probe import probe
+    from lerobot_craft.commands.report import write_report
+    from lerobot_craft.commands.reproduce import reproduce
+    from lerobot_craft.commands.review.server import review
+    from lerobot_craft.commands.segment import segment
+    from lerobot_craft.commands.train import train
+    from lerobot_craft.commands.trials import trials
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.commands.{_MODULES.get(name, name)}"), name)

@@ -37,7 +37,7 @@ class CraftEnvConfig(EnvConfig):
         self.fps = rate
 
     def _robot(self) -> "type[World]":
-        from lerobot_craft.sim.benchmark import get_benchmark  # Late, as every LeRobot command imports this module.
+        from lerobot_craft.sim.interface import get_benchmark  # Late, as every LeRobot command imports this module.
 
         return get_benchmark(str(self.task)).robot
 

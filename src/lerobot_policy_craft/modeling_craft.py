@@ -23,8 +23,8 @@ from lerobot_policy_craft import hardware
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Field, Observation, Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
-from lerobot_policy_craft.method.interface import get_method
 from lerobot_policy_craft.method.losses import Batch, losses
+from lerobot_policy_craft.method.registry import get_method
 from lerobot_policy_craft.relative import RelativeActions
 
 logger = logging.getLogger(__name__)

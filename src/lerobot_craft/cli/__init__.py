@@ -2,7 +2,7 @@
 
 import sys
 
-from lerobot_craft.cli.commands import app
+from lerobot_craft.cli.app import app
 from lerobot_craft.errors import CraftError
 
 

@@ -12,10 +12,10 @@ from rich.console import Console
 from rich.table import Column, Table
 
 if TYPE_CHECKING:
-    from lerobot_craft.auditing import Audit
+    from lerobot_craft.commands.audit import Audit
     from lerobot_craft.data.origin import Origin
-    from lerobot_craft.findings import Findings
-    from lerobot_craft.results import Evaluation, Probe
+    from lerobot_craft.formats.results import Evaluation, Probe
+    from lerobot_craft.formats.tables import Findings
     from lerobot_craft.skills.labels import Labels
 
 _MOST_ROWS = 40
@@ -57,7 +57,7 @@ def comparison(results: Mapping[str, Evaluation]) -> None:
 
 
 def evaluation(result: Evaluation) -> None:
-    from lerobot_craft.results import OUTCOMES
+    from lerobot_craft.formats.results import OUTCOMES
 
     comparison({result.method: result})
     cells = {cell.entities: f"{cell.share:.0%}{' *' * cell.demonstrated}" for cell in result.combinations}

@@ -8,7 +8,7 @@ import av
 import numpy as np
 
 from lerobot_craft.data.dataset import Dataset, Recording
-from lerobot_craft.results import Problem
+from lerobot_craft.formats.results import Problem
 
 
 def fatal_problems(dataset: Dataset, recordings: Iterable[Recording]) -> Iterator[Problem]:

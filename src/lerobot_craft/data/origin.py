@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from lerobot_craft.files import Document
+from lerobot_craft.support.documents import Document
 
 ORIGIN_FILE = Path("meta/craft/origin.json")
 TRUE_LABELS_FILE = Path("meta/craft/true_labels.json")

@@ -15,7 +15,7 @@ from lerobot_craft.data.health import fatal_problems
 from lerobot_craft.data.mismatch import mismatches
 from lerobot_craft.data.sources import open_folders
 from lerobot_craft.data.video import read_frames
-from lerobot_craft.results import Problem
+from lerobot_craft.formats.results import Problem
 
 _DRIFT_S = 1e-3
 _FIRST_FRAMES = 300

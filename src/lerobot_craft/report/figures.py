@@ -11,7 +11,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from scipy.linalg import qr
 
-from lerobot_craft.runs import History
+from lerobot_craft.formats.runs import History
 
 _TERMS = {
     "flow": "Flow matching",

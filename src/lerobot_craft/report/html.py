@@ -1,18 +1,14 @@
 """Filling a page. Every value is escaped, so a user's text stays text."""
 
-import base64
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from lerobot_craft.errors import CraftError
-from lerobot_craft.files import atomic
+from lerobot_craft.support.files import atomic
+from lerobot_craft.support.urls import data_url
 
 _MARK = b'<meta name="generator" content="CRAFT for LeRobot">'
-
-
-def data_url(content: bytes, kind: str) -> str:
-    return f"data:{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def require_replaceable(out: Path) -> None:

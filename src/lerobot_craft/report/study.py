@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from lerobot_craft.findings import Findings
+from lerobot_craft.formats.tables import Findings
 from lerobot_craft.report.html import write_page
 
 

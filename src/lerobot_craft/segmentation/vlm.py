@@ -12,10 +12,10 @@ from pydantic import BaseModel, StrictInt, ValidationError
 from lerobot_craft.data.dataset import ON_THE_ARM, Dataset, Recording
 from lerobot_craft.data.video import read_frames
 from lerobot_craft.errors import CraftError
-from lerobot_craft.files import atomic, cache_folder
 from lerobot_craft.segmentation.motion import Finding
 from lerobot_craft.segmentation.vlm_clients import LocalModel, ServedModel
 from lerobot_craft.skills.instruction import Instruction, Skill
+from lerobot_craft.support.files import atomic, cache_folder
 
 _FRAMES_SHOWN = 12
 _LONGEST_SIDE_PX = 512

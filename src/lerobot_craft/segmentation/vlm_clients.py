@@ -8,7 +8,7 @@ from typing import Any
 from PIL import Image
 
 from lerobot_craft.errors import CraftError, needs_extra
-from lerobot_craft.report.html import data_url
+from lerobot_craft.support.urls import data_url
 
 type Parts = Sequence[str | bytes]
 """Text and JPEG images, in order."""

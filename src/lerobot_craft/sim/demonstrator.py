@@ -6,9 +6,9 @@ from itertools import chain
 
 import numpy as np
 
-from lerobot_craft.sim import manner
-from lerobot_craft.sim.benchmark import Benchmark, Combination
+from lerobot_craft.sim import habit_moves
 from lerobot_craft.sim.habits import ALL_HABITS, Habits
+from lerobot_craft.sim.interface import Benchmark, Combination
 from lerobot_craft.sim.moves import Moves, toward
 from lerobot_craft.sim.scene import TABLE_Z_M
 from lerobot_craft.sim.world import World
@@ -45,7 +45,7 @@ class Demonstration:
         self._rng = rng
         self._streams = habits.streams(rng)
         self._fumbles = rng.random() < habits.fumbles
-        self._pace = manner.pace(world, self._streams["uneven-speed"]) if "uneven-speed" in habits else lambda: 1.0
+        self._pace = habit_moves.pace(world, self._streams["uneven-speed"]) if "uneven-speed" in habits else lambda: 1.0
         self._gripper = world.resting_gripper
         self._tremor = np.zeros(3)
 
@@ -70,10 +70,10 @@ class Demonstration:
     def _moves(self, operation: str, entity: str) -> Moves:
         script = self._benchmark.moves[operation]
         if self._fumbles and operation == "pick" and entity in self._world.props:
-            yield from manner.missed_grasp(script, self._world, entity, self._streams["missed-grasps"])
+            yield from habit_moves.missed_grasp(script, self._world, entity, self._streams["missed-grasps"])
         moves = script(self._world, entity)
         if rng := self._streams.get("overshoot"):
-            moves = manner.overshooting(moves, self._world, entity, rng)
+            moves = habit_moves.overshooting(moves, self._world, entity, rng)
         yield from moves
 
     def _go_home(self) -> Iterator[np.ndarray]:
@@ -82,15 +82,17 @@ class Demonstration:
 
     def _wait(self) -> Iterator[np.ndarray]:
         if rng := self._streams.get("waits"):
-            yield from self._keep_still(manner.wait_s(rng), rng)
+            yield from self._keep_still(habit_moves.wait_s(rng), rng)
 
     def _carry_out(self, moves: Moves, entity: str | None) -> Iterator[np.ndarray]:
         if rng := self._streams.get("bowed-paths"):
-            moves = manner.bowed(moves, rng)
+            moves = habit_moves.bowed(moves, rng)
         for move in moves:
             if rng := self._streams.get("pauses"):
-                about_to_grip = move[6] != self._gripper and entity is not None and manner.is_near(self._world, entity)
-                yield from self._keep_still(manner.pause_s(self._world, rng, about_to_grip), rng)
+                about_to_grip = (
+                    move[6] != self._gripper and entity is not None and habit_moves.is_near(self._world, entity)
+                )
+                yield from self._keep_still(habit_moves.pause_s(self._world, rng, about_to_grip), rng)
             self._gripper = move[6]
             pace = self._pace()
             self._tremor = _TREMOR_KEPT * self._tremor + self._rng.normal(0, _TREMOR)

@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from lerobot_craft.errors import choose
-from lerobot_craft.sim.benchmark import get_benchmark
+from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.sim.render import view
 from lerobot_craft.sim.world import World
 

@@ -16,10 +16,10 @@ from libero.libero.envs.bddl_utils import robosuite_parse_problem
 from robosuite.utils.observables import Observable, sensor
 
 from lerobot_craft.data.dataset import STATE
-from lerobot_craft.files import atomic
-from lerobot_craft.sim.benchmark import Combination, Suite
+from lerobot_craft.sim.interface import Combination, Suite
 from lerobot_craft.sim.render import VIEW_SIZE
 from lerobot_craft.sim.world import World
+from lerobot_craft.support.files import atomic
 
 _SUITE = "libero_goal"
 _SETTLING_STEPS = 10

@@ -5,9 +5,9 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from lerobot_craft.files import Document
 from lerobot_craft.skills.corrections import Name
 from lerobot_craft.skills.instruction import Skill, Task
+from lerobot_craft.support.documents import Document
 
 
 class Segment(BaseModel):

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from lerobot_craft.errors import CraftError
-from lerobot_craft.runs import policy_folder
+from lerobot_craft.formats.runs import policy_folder
 from lerobot_policy_craft.backbones.adaptation import adapt_vlm
 from lerobot_policy_craft.backbones.nano_layers import (
     CELL_PX,

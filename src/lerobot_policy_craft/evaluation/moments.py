@@ -8,15 +8,15 @@ from random import Random
 
 import numpy as np
 
+from lerobot_craft.corpus.corpus import Corpus
+from lerobot_craft.corpus.stretch import Stretch
 from lerobot_craft.data.dataset import STATE, Recording
 from lerobot_craft.data.video import read_frames
 from lerobot_craft.errors import CraftError
+from lerobot_craft.formats.runs import History
 from lerobot_craft.report.figures import Fan
-from lerobot_craft.runs import History
 from lerobot_craft.skills.instruction import Skill
-from lerobot_policy_craft.actor import Actor
-from lerobot_policy_craft.training.corpus import Corpus
-from lerobot_policy_craft.training.stretch import Stretch
+from lerobot_policy_craft.runtime.actor import Actor
 
 _DRAWS = 4
 _FAN_DRAWS = 30

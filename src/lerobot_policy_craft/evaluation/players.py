@@ -11,10 +11,10 @@ from lerobot_craft.data.dataset import STATE
 from lerobot_craft.errors import CraftError, needs_extra
 from lerobot_craft.sim.render import RENDERER_VERSION
 from lerobot_craft.sim.world import World
-from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.modeling_craft import CraftPolicy
-from lerobot_policy_craft.training.cameras import match_cameras
+from lerobot_policy_craft.runtime.actor import Actor
+from lerobot_policy_craft.runtime.cameras import match_cameras
 
 
 class Player(Protocol):

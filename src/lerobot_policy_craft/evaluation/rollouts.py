@@ -12,10 +12,10 @@ import torch
 
 from lerobot_craft.data.video import FOR_BROWSERS, video_writer
 from lerobot_craft.errors import CraftError, choose
-from lerobot_craft.files import atomic
-from lerobot_craft.results import Outcome
-from lerobot_craft.sim.benchmark import SPLITS, Combination, Suite
+from lerobot_craft.formats.results import Outcome
+from lerobot_craft.sim.interface import SPLITS, Combination, Suite
 from lerobot_craft.sim.render import VIEW_SIZE
+from lerobot_craft.support.files import atomic
 from lerobot_policy_craft.evaluation.players import Player
 
 _FILMED_SHARE = 160 / 300

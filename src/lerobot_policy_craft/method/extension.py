@@ -11,10 +11,9 @@ import numpy as np
 from torch import Tensor
 
 if TYPE_CHECKING:
-    from lerobot_policy_craft.training.corpus import Corpus
-    from lerobot_policy_craft.training.recipe import Recipe
-    from lerobot_policy_craft.training.sampler import Sampler
-    from lerobot_policy_craft.training.stretch import Draw
+    from lerobot_craft.corpus.corpus import Corpus
+    from lerobot_policy_craft.method.draw import Draw
+    from lerobot_policy_craft.method.sampler import Sampler
 
 
 class FrameSource(Protocol):
@@ -28,7 +27,9 @@ class Material:
 
     corpus: Corpus
     sampler: Sampler
-    recipe: Recipe
+    terms: set[str]
+    """The built-in terms that are switched on."""
+    chunk_size: int
     cameras: Sequence[str]
 
 

@@ -1,4 +1,4 @@
-"""What a training method is, and how one is found by name."""
+"""What a training method is."""
 
 from __future__ import annotations
 
@@ -7,16 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
-from lerobot_craft.errors import choose
-from lerobot_craft.plugins import discover
 from lerobot_craft.skills.instruction import Instruction
-from lerobot_policy_craft import methods
 from lerobot_policy_craft.backbones.seam import Backbone
 from lerobot_policy_craft.method.losses import Batch, losses
 
 if TYPE_CHECKING:
+    from lerobot_craft.corpus.corpus import Corpus
     from lerobot_policy_craft.method.extension import Extension, Material
-    from lerobot_policy_craft.training.corpus import Corpus
 
 PAPER_TERMS = ("skill", "change", "preserve")
 
@@ -32,21 +29,14 @@ class Method:
     """The built-in loss terms that it adds. With any, batches are balanced by skill and the model gets queries."""
     extra_weights: Mapping[str, float] = {}
     """The weight of each term of its own that `losses` returns. They ramp up as CRAFT's do."""
+    rewrites_past = False
+    """Whether a counterfactual may also rename operations that are done. In the paper it may not."""
     remembers = False
     """Whether its prompter keeps state through an episode."""
 
-    @property
-    def rewrites_past(self) -> bool:
-        """Whether a counterfactual may also rename operations that are done. In the paper it may not."""
-        return not set(self.terms) <= set(PAPER_TERMS)
-
     def extension(self, material: Material) -> Extension | None:
-        """What adds rows and lessons to each batch. By default, that of the built-in terms beyond the paper's."""
-        if set(material.recipe.weights) <= set(PAPER_TERMS):
-            return None
-        from lerobot_policy_craft.method.plus.extension import Plus
-
-        return Plus(material)
+        """What adds rows, and terms of its own, to each batch."""
+        return None
 
     def wording(self, instruction: Instruction, step: int | None) -> str:
         """The text that a frame trains under. `step` is its current operation, or None if it has no label."""
@@ -62,7 +52,3 @@ class Method:
     def prompter(self, calibration: Mapping[str, Any]) -> Prompter:
         """A new one for each episode."""
         raise NotImplementedError
-
-
-def get_method(name: str) -> Method:
-    return choose("method", name, discover(methods, "METHOD"))

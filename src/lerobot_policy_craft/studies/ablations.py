@@ -1,9 +1,9 @@
 """Table 2 and D.4: CRAFT with terms left out, and with other numbers of queries."""
 
-from lerobot_craft.findings import Section
+from lerobot_craft.formats.tables import Section
 from lerobot_craft.report.figures import curves
 from lerobot_policy_craft.backbones import backbone_class
-from lerobot_policy_craft.method.interface import get_method
+from lerobot_policy_craft.method.registry import get_method
 from lerobot_policy_craft.studies import paper
 from lerobot_policy_craft.studies.lab import RATES, Lab, rates
 

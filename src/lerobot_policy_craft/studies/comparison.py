@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 
-from lerobot_craft.findings import Measure, Section
-from lerobot_craft.results import Cell, Evaluation
-from lerobot_policy_craft.studies import guidance, paper
+from lerobot_craft.formats.results import Cell, Evaluation
+from lerobot_craft.formats.tables import Measure, Section
+from lerobot_policy_craft.studies import guidance_strength, paper
 from lerobot_policy_craft.studies.lab import RATES, Arm, Candidate, Lab, rates
 
 CAG = "cag-va"
@@ -20,7 +20,7 @@ def study(lab: Lab) -> list[Section]:
         *lab.own_methods,
     ]
     arms = {b: {name: _arm(lab, b, name) for name in names if name != CAG} for b in lab.benchmarks or paper.TABLE_1}
-    twins = [arm for b in arms for pair in guidance.twins(lab, b).values() for arm in pair if CAG in names]
+    twins = [arm for b in arms for pair in guidance_strength.twins(lab, b).values() for arm in pair if CAG in names]
     lab.train([*twins, *(arm for row in arms.values() for arm in row.values())])
     return [section for benchmark, row in arms.items() for section in _compare(lab, benchmark, names, row)]
 
@@ -34,7 +34,10 @@ def _compare(lab: Lab, benchmark: str, names: Sequence[str], arms: Mapping[str, 
     ours = {name: lab.chosen(arm) for name, arm in arms.items()}
     theirs = {name: _best_on_new({c: tested[c] for c in lab.candidates(arm)}) for name, arm in arms.items()}
     if CAG in names:
-        options, seeds = [p for row in guidance.sweep(lab, benchmark).values() for p in row[1:]], lab.setup.seeds[:1]
+        options, seeds = (
+            [p for row in guidance_strength.sweep(lab, benchmark).values() for p in row[1:]],
+            lab.setup.seeds[:1],
+        )
         tried = lab.evaluate(options, "validation", seeds)
         ours[CAG] = max(tried, key=lambda policy: sum(cell.successes for cell in tried[policy][0].combinations))
         theirs[CAG] = _best_on_new(lab.evaluate(options, "test", seeds))

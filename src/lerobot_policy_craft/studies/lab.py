@@ -6,24 +6,24 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from lerobot_craft.collection import collect
+from lerobot_craft.commands.collect import collect
+from lerobot_craft.commands.segment import segment
+from lerobot_craft.commands.train import VALIDATION_SCENES, train
+from lerobot_craft.corpus.corpus import Corpus
 from lerobot_craft.data.dataset import Dataset
-from lerobot_craft.files import atomic
-from lerobot_craft.findings import Measure
-from lerobot_craft.progress import progress
-from lerobot_craft.results import Evaluation
-from lerobot_craft.runs import HISTORY_FILE, POLICY, History, kept_policy
-from lerobot_craft.segmentation.segment import segment
-from lerobot_craft.sim.benchmark import get_benchmark
-from lerobot_craft.workers import Job
-from lerobot_policy_craft.actor import Actor
-from lerobot_policy_craft.evaluation.evaluate import summarise
+from lerobot_craft.formats.results import Evaluation
+from lerobot_craft.formats.runs import HISTORY_FILE, POLICY, History, kept_policy
+from lerobot_craft.formats.tables import Measure
+from lerobot_craft.sim.interface import get_benchmark
+from lerobot_craft.support.files import atomic
+from lerobot_craft.support.progress import progress
+from lerobot_craft.support.workers import Job
 from lerobot_policy_craft.evaluation.players import LocalPlayer
 from lerobot_policy_craft.evaluation.rollouts import roll_out, schedule
-from lerobot_policy_craft.guidance import guided
+from lerobot_policy_craft.evaluation.summary import summarise
+from lerobot_policy_craft.runtime.actor import Actor
+from lerobot_policy_craft.runtime.guidance import guided
 from lerobot_policy_craft.studies.setup import Setup
-from lerobot_policy_craft.train import VALIDATION_SCENES, train
-from lerobot_policy_craft.training.corpus import Corpus
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,14 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from lerobot_craft.errors import CraftError, needs_extra
-from lerobot_craft.files import Document
-from lerobot_craft.findings import Measure, Section
-from lerobot_craft.progress import progress
-from lerobot_craft.results import OUTCOMES, Outcome, Rate
-from lerobot_craft.sim.benchmark import Combination, Suite
-from lerobot_policy_craft.actor import locate_policy
+from lerobot_craft.formats.results import OUTCOMES, Outcome, Rate
+from lerobot_craft.formats.tables import Measure, Section
+from lerobot_craft.sim.interface import Combination, Suite
+from lerobot_craft.support.documents import Document
+from lerobot_craft.support.progress import progress
 from lerobot_policy_craft.evaluation.players import is_server, open_player
 from lerobot_policy_craft.evaluation.rollouts import Rollout, roll_out
+from lerobot_policy_craft.runtime.actor import locate_policy
 from lerobot_policy_craft.studies import paper
 from lerobot_policy_craft.studies.lab import Lab
 from lerobot_policy_craft.studies.setup import Setup

@@ -10,12 +10,12 @@ import torch
 from sklearn.manifold import TSNE
 from torch import Tensor
 
-from lerobot_craft.findings import Section
+from lerobot_craft.formats.tables import Section
 from lerobot_craft.report.figures import clouds
 from lerobot_craft.skills.instruction import Skill
-from lerobot_policy_craft.actor import Actor
 from lerobot_policy_craft.backbones.seam import Backbone, Representation, take
 from lerobot_policy_craft.evaluation.moments import Moment, Predictor, choose_moments, unseen
+from lerobot_policy_craft.runtime.actor import Actor
 from lerobot_policy_craft.studies import paper
 from lerobot_policy_craft.studies.lab import Lab
 

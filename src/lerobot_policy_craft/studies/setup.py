@@ -6,8 +6,8 @@ from typing import Any, Literal, Self
 from pydantic import NonNegativeInt, PositiveInt, model_validator
 
 from lerobot_craft.errors import CraftError
-from lerobot_craft.files import Document
-from lerobot_craft.runs import unwritten_settings
+from lerobot_craft.formats.runs import unwritten_settings
+from lerobot_craft.support.documents import Document
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.training.recipe import Recipe, make_recipe
 

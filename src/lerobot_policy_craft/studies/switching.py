@@ -6,16 +6,16 @@ from itertools import permutations
 from pathlib import Path
 from random import Random
 
-from lerobot_craft.files import Document
-from lerobot_craft.findings import Measure, Section
-from lerobot_craft.progress import progress
+from lerobot_craft.formats.results import Rate
+from lerobot_craft.formats.tables import Measure, Section
 from lerobot_craft.report.figures import action_fans
-from lerobot_craft.results import Rate
-from lerobot_craft.sim.benchmark import Combination, get_benchmark
-from lerobot_policy_craft.actor import Actor
+from lerobot_craft.sim.interface import Combination, get_benchmark
+from lerobot_craft.support.documents import Document
+from lerobot_craft.support.progress import progress
 from lerobot_policy_craft.evaluation.moments import Predictor, choose_moments, unseen
 from lerobot_policy_craft.evaluation.players import LocalPlayer
 from lerobot_policy_craft.evaluation.rollouts import Rollout, roll_out
+from lerobot_policy_craft.runtime.actor import Actor
 from lerobot_policy_craft.studies.lab import Arm, Folder, Lab
 
 _BENCHMARK = "pick-place"

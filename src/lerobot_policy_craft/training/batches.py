@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from lerobot_craft.corpus.timeline import Timeline
 from lerobot_craft.data.dataset import ACTION, STATE
 from lerobot_policy_craft.backbones.seam import Backbone, Observation
+from lerobot_policy_craft.method.draw import Draw
 from lerobot_policy_craft.method.extension import Additions, Extension, FrameSource, Targets
 from lerobot_policy_craft.method.losses import Batch, Lesson
 from lerobot_policy_craft.relative import RelativeActions
-from lerobot_policy_craft.training.stretch import Draw
-from lerobot_policy_craft.training.timeline import Timeline
 
 type Normaliser = Callable[[str, np.ndarray], Tensor]
 """From STATE or ACTION, and values in the dataset's units, to what the model reads."""

@@ -10,9 +10,9 @@ import torch
 from safetensors import SafetensorError
 
 from lerobot_craft.errors import CraftError
-from lerobot_craft.files import atomic
-from lerobot_craft.runs import CHECKPOINTS, HISTORY_FILE, POLICY, History, kept_policy
-from lerobot_policy_craft.actor import Actor
+from lerobot_craft.formats.runs import CHECKPOINTS, HISTORY_FILE, POLICY, History, kept_policy
+from lerobot_craft.support.files import atomic
+from lerobot_policy_craft.runtime.actor import Actor
 from lerobot_policy_craft.training.optimiser import Optimiser
 
 

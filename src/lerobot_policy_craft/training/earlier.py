@@ -12,7 +12,7 @@ from safetensors.torch import load_model
 
 from lerobot_craft.data.dataset import Dataset, Sources
 from lerobot_craft.errors import CraftError
-from lerobot_craft.runs import HISTORY_FILE, RUN_FILE, History, RunRecord, policy_folder
+from lerobot_craft.formats.runs import HISTORY_FILE, RUN_FILE, History, RunRecord, policy_folder
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Source
 from lerobot_policy_craft.configuration_craft import CraftConfig

@@ -12,18 +12,18 @@ from accelerate import Accelerator
 from accelerate.utils import broadcast_object_list
 from torch import Tensor
 
-from lerobot_craft.progress import progress, say
-from lerobot_craft.runs import History
+from lerobot_craft.formats.runs import History
+from lerobot_craft.support.progress import progress, say
 from lerobot_policy_craft import hardware
-from lerobot_policy_craft.actor import Actor
+from lerobot_policy_craft.method.draw import Draw
 from lerobot_policy_craft.method.losses import Batch
 from lerobot_policy_craft.modeling_craft import CraftPolicy
+from lerobot_policy_craft.runtime.actor import Actor
 from lerobot_policy_craft.training.batches import Batches
 from lerobot_policy_craft.training.checkpoints import Checkpoints
-from lerobot_policy_craft.training.frames import Frames
+from lerobot_policy_craft.training.frame_cache import Frames
 from lerobot_policy_craft.training.optimiser import Optimiser
 from lerobot_policy_craft.training.plan import Plan
-from lerobot_policy_craft.training.stretch import Draw
 from lerobot_policy_craft.training.trackers import tracking
 
 _LOG_ENTRIES = 200
@@ -66,7 +66,9 @@ class Trainer:
 
         episodes = [recording.episode for recording in corpus.recordings]
         self._frames = frames = Frames(corpus.dataset, episodes, list(plan.config.camera_slots), self.backbone.resize)
-        self.batches = Batches(frames, corpus.state, corpus.timeline, plan.normalise, self.backbone, device, policy.relative)
+        self.batches = Batches(
+            frames, corpus.state, corpus.timeline, plan.normalise, self.backbone, device, policy.relative
+        )
 
     def fit(self, validator: Validator | None, trackers: Sequence[str]) -> History:
         """Train to the end. With no `validator`, the last checkpoint is the best."""

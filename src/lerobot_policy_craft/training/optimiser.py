@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from lerobot_craft.errors import CraftError
 from lerobot_policy_craft import hardware
 from lerobot_policy_craft.backbones.seam import Backbone
-from lerobot_policy_craft.method.interface import get_method
 from lerobot_policy_craft.method.losses import Batch
+from lerobot_policy_craft.method.registry import get_method
 from lerobot_policy_craft.training.recipe import Recipe
 
 _OFFLOADED_EMA_EVERY = 10

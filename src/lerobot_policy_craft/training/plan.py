@@ -14,6 +14,8 @@ from lerobot.configs import FeatureType, NormalizationMode, PolicyFeature
 from lerobot.processor import NormalizerProcessorStep, PolicyProcessorPipeline, TransitionKey, create_transition
 from torch import Tensor
 
+from lerobot_craft.corpus.corpus import Corpus
+from lerobot_craft.corpus.stretch import Stretch
 from lerobot_craft.data.dataset import ACTION, STATE
 from lerobot_craft.data.origin import ORIGIN_FILE, Origin
 from lerobot_craft.errors import CraftError
@@ -23,16 +25,14 @@ from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.method.extension import Extension, Material, Outlook
-from lerobot_policy_craft.method.interface import get_method
+from lerobot_policy_craft.method.registry import extension_of, get_method
+from lerobot_policy_craft.method.sampler import Sampler
 from lerobot_policy_craft.processor_craft import make_craft_pre_post_processors
 from lerobot_policy_craft.relative import RelativeActions
+from lerobot_policy_craft.runtime.cameras import match_cameras
 from lerobot_policy_craft.training.batches import Normaliser
-from lerobot_policy_craft.training.cameras import match_cameras
-from lerobot_policy_craft.training.corpus import Corpus
 from lerobot_policy_craft.training.earlier import EarlierRun
 from lerobot_policy_craft.training.recipe import Recipe
-from lerobot_policy_craft.training.sampler import Sampler
-from lerobot_policy_craft.training.stretch import Stretch
 
 _MOST_COUNTED = 100_000
 _MOST_FITTED = 20_000
@@ -122,7 +122,7 @@ def make_plan(
     seen = set(earlier.history.trained_on) if earlier else set()
     held_out = {index: episodes.pop(index) for index in corpus.hold_out(recipe.held_out, seen)}
     stretches = [stretch for episode in episodes.values() for stretch in episode]
-    sampler = Sampler(stretches, corpus.coverage, recipe)
+    sampler = Sampler(stretches, corpus.coverage, method, recipe)
 
     instructions = corpus.instructions
     entities = sorted({skill.entity for instruction in instructions for skill in instruction.skills})
@@ -177,7 +177,7 @@ def make_plan(
     elif recipe.relative_actions:
         config.relative_actions = _relative_actions(corpus, stretches, recipe.chunk_size, normalise)
     config.calibration = method.calibrate(corpus, normalise(STATE, corpus.state))
-    extension = method.extension(Material(corpus, sampler, recipe, list(slots)))
+    extension = extension_of(method, Material(corpus, sampler, set(recipe.weights), recipe.chunk_size, list(slots)))
     plan = Plan(corpus, recipe, source, config, sampler, extension, held_out, processors, normalise, earlier)
     if recipe.weights and not plan.fed:
         raise CraftError(

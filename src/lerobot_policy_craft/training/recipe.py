@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, V
 
 from lerobot_craft.errors import CraftError, choose
 from lerobot_policy_craft.backbones import backbone_class
-from lerobot_policy_craft.method.interface import get_method
+from lerobot_policy_craft.method.registry import get_method
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]

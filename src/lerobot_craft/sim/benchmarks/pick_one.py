@@ -7,7 +7,7 @@ So the scene gives the task away. In evaluation all five are set out, and only t
 import numpy as np
 
 from lerobot_craft.sim import moves
-from lerobot_craft.sim.benchmark import Benchmark, Combination
+from lerobot_craft.sim.interface import Benchmark, Combination
 from lerobot_craft.sim.scene import COLOURS, Prop, cube
 from lerobot_craft.sim.world import Layout, World
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from lerobot_craft.sim import moves
-from lerobot_craft.sim.benchmark import Benchmark, Combination
+from lerobot_craft.sim.interface import Benchmark, Combination
 from lerobot_craft.sim.scene import cube, plate
 from lerobot_craft.sim.world import Layout, World
 

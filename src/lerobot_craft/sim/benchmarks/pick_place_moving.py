@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from lerobot_craft.sim.benchmark import Combination
 from lerobot_craft.sim.benchmarks.pick_place import CENTRE_M, CUBE_REGION_M, QUADRANTS, PickPlace
+from lerobot_craft.sim.interface import Combination
 from lerobot_craft.sim.world import Layout
 
 PLATE_REGION_M = ([0.10, 0.14], [0.20, 0.26])

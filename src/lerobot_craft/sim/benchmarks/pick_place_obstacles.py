@@ -6,8 +6,8 @@ Each cube starts in the compartment next to its plate's, so every demonstration 
 import numpy as np
 
 from lerobot_craft.sim import moves
-from lerobot_craft.sim.benchmark import Combination
 from lerobot_craft.sim.benchmarks.pick_place import CUBES, PLATES, PickPlace
+from lerobot_craft.sim.interface import Combination
 from lerobot_craft.sim.moves import Moves
 from lerobot_craft.sim.scene import TABLE_Z_M, Wall
 from lerobot_craft.sim.world import CLOSE, OPEN, Layout, World

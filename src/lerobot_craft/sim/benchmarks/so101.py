@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from lerobot_craft.sim.benchmark import Benchmark, Combination
+from lerobot_craft.sim.interface import Benchmark, Combination
 from lerobot_craft.sim.moves import Moves
 from lerobot_craft.sim.scene import COLOURS, Container, Prop
 from lerobot_craft.sim.so101 import moves

@@ -5,13 +5,13 @@ from functools import cache, cached_property
 
 import numpy as np
 
+from lerobot_craft.corpus.corpus import Corpus
+from lerobot_craft.corpus.stretch import Stretch
 from lerobot_craft.data.angles import seamless, turns
 from lerobot_craft.data.dataset import STATE
 from lerobot_policy_craft.method.plus.action_model import ActionModel, lookahead
 from lerobot_policy_craft.method.plus.bridges import Bridges
 from lerobot_policy_craft.method.plus.roadmap import NEAR_TARGET, Roadmap
-from lerobot_policy_craft.training.corpus import Corpus
-from lerobot_policy_craft.training.stretch import Stretch
 
 ARRIVED = 0.1
 """Of the spacing of targets. From this near to its target on, the gripper may have begun its work."""

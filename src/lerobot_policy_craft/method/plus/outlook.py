@@ -6,11 +6,11 @@ from collections import Counter
 from random import Random
 from typing import TYPE_CHECKING
 
+from lerobot_craft.corpus.stretch import Stretch
 from lerobot_policy_craft.method.extension import Outlook
-from lerobot_policy_craft.training.stretch import Stretch
 
 if TYPE_CHECKING:
-    from lerobot_policy_craft.method.plus.extension import Plus
+    from lerobot_policy_craft.method.plus.additions import Plus
 
 _TRIED = 200  # Counterfactuals of each operation.
 _ENOUGH = 0.5

@@ -16,11 +16,11 @@ import numpy as np
 from PIL import Image
 from sklearn.linear_model import RidgeCV
 
+from lerobot_craft.corpus.stretch import Stretch
 from lerobot_craft.data.dataset import Dataset, Episode
 from lerobot_craft.data.video import read_frames
-from lerobot_craft.progress import cores
 from lerobot_craft.skills.instruction import Skill
-from lerobot_policy_craft.training.stretch import Stretch
+from lerobot_craft.support.progress import cores
 
 _THUMBNAIL_PX = 8
 _PENALTIES = np.logspace(-3, 3, 7)

@@ -1,0 +1,100 @@
+"""`craft review`: the page's server, on loopback only."""
+
+import json
+import re
+import secrets
+import webbrowser
+from collections.abc import Callable
+from contextlib import suppress
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from pydantic import StrictInt, TypeAdapter
+
+from lerobot_craft.commands.review.episodes import Desk
+from lerobot_craft.data.dataset import Sources
+from lerobot_craft.errors import CraftError
+from lerobot_craft.support.progress import say
+
+_FILES = {"": ("index.html", "text/html; charset=utf-8"), "page.js": ("page.js", "text/javascript; charset=utf-8")}
+_TRANSITIONS: TypeAdapter[list[int] | None] = TypeAdapter(list[StrictInt] | None)
+
+
+class ReviewServer(ThreadingHTTPServer):
+    """Every address starts with a secret, which keeps out this machine's other users and the browser's other pages."""
+
+    def __init__(self, desk: Desk, port: int = 0) -> None:
+        try:
+            super().__init__(("127.0.0.1", port), _Handler)
+        except OSError as error:
+            raise CraftError(f"Cannot listen on port {port}: {error.strerror}. Give another --port.") from error
+        self.desk, self.prefix = desk, f"/{secrets.token_urlsafe(12)}/"
+        self.url = f"http://127.0.0.1:{self.server_port}{self.prefix}"
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: ReviewServer
+
+    def do_GET(self) -> None:
+        self._answer(self._read)
+
+    def do_PUT(self) -> None:
+        self._answer(self._write)
+
+    def _read(self, route: str) -> tuple[bytes, str]:
+        desk = self.server.desk
+        if route in _FILES:
+            name, kind = _FILES[route]
+            return Path(__file__).with_name(name).read_bytes(), kind
+        if match := re.fullmatch(r"episodes/(\d+)/video/(\d+)", route):
+            return desk.video(int(match[1]), int(match[2])), "video/mp4"
+        content = desk.listing() if route == "episodes" else desk.detail(_episode(route))
+        return json.dumps(content).encode(), "application/json"
+
+    def _write(self, route: str) -> tuple[bytes, str]:
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.desk.save(_episode(route), _TRANSITIONS.validate_json(body))
+        return b"{}", "application/json"
+
+    def _answer(self, action: Callable[[str], tuple[bytes, str]]) -> None:
+        status = HTTPStatus.OK
+        try:
+            if not self.path.startswith(self.server.prefix):
+                raise LookupError("Open the whole address that `craft review` printed.")
+            content, kind = action(self.path.removeprefix(self.server.prefix))
+        except (LookupError, ValueError, OSError) as error:
+            status = HTTPStatus.NOT_FOUND if isinstance(error, LookupError) else HTTPStatus.BAD_REQUEST
+            content, kind = str(error).encode(), "text/plain; charset=utf-8"
+        with suppress(ConnectionError):  # The page has moved on to another episode.
+            self.send_response(status)
+            self.send_header("Content-Type", kind)
+            self.send_header("Content-Length", str(len(content)))
+            self.send_header("Cache-Control", "no-store")
+            self.end_headers()
+            self.wfile.write(content)
+
+    def log_message(self, format: str, *args: object) -> None:
+        pass
+
+
+def _episode(route: str) -> int:
+    if not (match := re.fullmatch(r"episodes/(\d+)", route)):
+        raise LookupError("There is no such page.")
+    return int(match[1])
+
+
+def review(
+    dataset: Sources,
+    labels: str | Path = "labels.json",
+    *,
+    skills: str | Path | None = None,
+    port: int = 0,
+    browser: bool = True,
+) -> None:
+    """Serve the page until interrupted. Each correction is in `labels` as soon as it is made."""
+    with ReviewServer(Desk(dataset, labels, skills), port) as server, suppress(KeyboardInterrupt):
+        say(f"Review at {server.url}\nCorrections are saved to {labels} at once. Stop with Ctrl-C.")
+        if browser:
+            webbrowser.open(server.url)
+        server.serve_forever()

@@ -1,0 +1,1 @@
+"""Datasets as training reads them: labelled, and cut down to the work."""

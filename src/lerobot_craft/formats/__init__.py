@@ -1,0 +1,1 @@
+"""The versioned records of runs, evaluations and studies, and their migrations."""

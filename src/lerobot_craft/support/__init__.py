@@ -1,0 +1,1 @@
+"""Plumbing: safe writes, versioned documents, progress, worker processes and plugin discovery."""

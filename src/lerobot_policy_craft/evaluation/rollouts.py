@@ -1,6 +1,6 @@
 """Running a policy in many scenes at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import islice
@@ -100,8 +100,14 @@ class Rollout:
 
 
 def schedule(
-    benchmark: Suite, split: str, trials: int, seeds: Sequence[int], max_steps: int | None = None
+    benchmark: Suite,
+    split: str,
+    trials: int,
+    seeds: Sequence[int],
+    max_steps: int | None = None,
+    combinations: Collection[Combination] | None = None,
 ) -> list[Rollout]:
+    """One rollout for each seed, scene and combination. `combinations` defaults to all of the benchmark's."""
     choose("split", split, SPLITS)
     if trials < 1 or not seeds or min(seeds) < 0 or len(set(seeds)) < len(seeds):
         raise CraftError("Give at least 1 trial, and seeds that are 0 or more and all different.")
@@ -110,6 +116,7 @@ def schedule(
         for seed in seeds
         for scene in range(trials)
         for combination in benchmark.combinations
+        if combinations is None or combination in combinations
     ]
 
 

@@ -10,6 +10,11 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 
+def choose_device() -> torch.device:
+    """The accelerator that PyTorch finds on this machine, or else the CPU."""
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+
+
 def fastest_precision(device: torch.device) -> str:
     """Without instructions for it, bf16 is emulated and far slower. Timing both would let a busy machine choose."""
     if device.type == "cuda":

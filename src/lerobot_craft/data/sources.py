@@ -1,12 +1,12 @@
 """From what the user names to the datasets meant: folders, folders of datasets, and Hub ids."""
 
 import os
-import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from lerobot_craft.data.folder import INFO_FILE, Folder
 from lerobot_craft.errors import CraftError
+from lerobot_craft.support.hub_ids import is_hub_id
 
 type Sources = str | Path | Sequence[str | Path]
 """One or more datasets, each by folder or Hub id. A folder whose subfolders are datasets stands for them all."""
@@ -46,7 +46,7 @@ def locate(source: str | Path) -> Path:
     path = Path(source).expanduser()
     if path.exists():
         return path
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", str(source)) or path.parent.is_dir():
+    if not is_hub_id(source):
         raise CraftError(f"There is no dataset at {source}. Give the folder that holds meta/info.json, or a Hub id.")
     from huggingface_hub import constants, errors, snapshot_download
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from lerobot_craft import defaults
 from lerobot_craft.errors import CraftError, choose
 from lerobot_craft.support.progress import say
 from lerobot_policy_craft import hardware
@@ -45,7 +46,9 @@ RACES: dict[str, Entry] = {
 }
 
 
-def bench(only: str = "", *, sizes: Sequence[str] = SIZES, repeats: int = 3) -> list[dict[str, Any]]:
+def bench(
+    only: str = "", *, sizes: Sequence[str] = defaults.BENCH_SIZES, repeats: int = defaults.BENCH_REPEATS
+) -> list[dict[str, Any]]:
     """A row for each race whose name starts with `only`, at each size. One that cannot run here is left out."""
     names = [name for name in RACES if name.startswith(only)]
     if not names or repeats < 1:

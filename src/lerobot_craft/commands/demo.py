@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from lerobot_craft import defaults
 from lerobot_craft.commands.collect import collect
 from lerobot_craft.commands.report import write_report
 from lerobot_craft.commands.segment import segment
@@ -45,14 +46,14 @@ class _Job(Document):
 
 
 def demo(
-    out: str | Path = "craft-demo",
+    out: str | Path = defaults.DEMO_FOLDER,
     *,
-    benchmark: str = "pick-place",
-    seed: int = 0,
+    benchmark: str = defaults.BENCHMARK,
+    seed: int = defaults.SEED,
     scenes: int | None = None,
     without: Sequence[str] = (),
     steps: int | None = None,
-    trials: int = 15,
+    trials: int = defaults.DEMO_TRIALS,
 ) -> dict[str, Evaluation]:
     """Every stage leaves its result in `out`, so the same call goes on from wherever the last one stopped.
 

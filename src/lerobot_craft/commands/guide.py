@@ -2,11 +2,14 @@
 
 from pathlib import Path
 
+from lerobot_craft import defaults
 from lerobot_craft.support.files import atomic, require_unused
 from lerobot_policy_craft.runtime.guidance import guided
 
 
-def guide(run: str | Path, vision_only: str | Path, out: str | Path, *, strength: float = 2.0) -> Path:
+def guide(
+    run: str | Path, vision_only: str | Path, out: str | Path, *, strength: float = defaults.GUIDANCE_STRENGTH
+) -> Path:
     """Write one LeRobot policy that holds both. A `strength` of 1 is `run` itself; more makes its words count more."""
     require_unused(out := Path(out))
     actor = guided(run, vision_only, strength)

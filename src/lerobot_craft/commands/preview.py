@@ -12,6 +12,7 @@ from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
+from lerobot_craft import defaults
 from lerobot_craft.corpus.corpus import Corpus
 from lerobot_craft.corpus.stretch import Stretch
 from lerobot_craft.data.dataset import ON_THE_ARM, STATE, Dataset, Sources
@@ -48,12 +49,12 @@ class _Bridge(NamedTuple):
 
 def preview(
     dataset: Sources,
-    out: str | Path = "preview.html",
+    out: str | Path = defaults.PREVIEW_PAGE,
     *,
     labels: str | Path | None = None,
     skills: str | Path | None = None,
     skip: Collection[int] = (),
-    seed: int = 0,
+    seed: int = defaults.SEED,
 ) -> dict[str, Any]:
     """Write the page `out`, from the very code that `craft-plus` trains with. Returns `page`, `bridged`, `warnings`."""
     out = Path(out)

@@ -7,6 +7,7 @@ from random import Random
 
 import numpy as np
 
+from lerobot_craft import defaults
 from lerobot_craft.corpus.corpus import Corpus
 from lerobot_craft.data.dataset import Dataset, Recording, Sources
 from lerobot_craft.errors import CraftError
@@ -28,8 +29,8 @@ def probe(
     labels: str | Path | None = None,
     skills: str | Path | None = None,
     episodes: Collection[int] = (),
-    frames: int = 15,
-    seed: int = 0,
+    frames: int = defaults.PROBE_FRAMES,
+    seed: int = defaults.SEED,
 ) -> Probe:
     """`episodes` default to those that the run did not train on. The page goes to `out`, or into the run."""
     run, rng = Path(run), Random(seed)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from lerobot_craft import defaults
 from lerobot_craft.data.dataset import reading
 from lerobot_craft.errors import CraftError
 from lerobot_craft.formats.results import OUTCOMES, Evaluation, Rate
@@ -28,7 +29,7 @@ class _Column:
         return self.result.undemonstrated if self.result.undemonstrated.trials else self.result.demonstrated
 
 
-def write_report(runs: Sequence[str | Path], out: str | Path = "report.html") -> Path:
+def write_report(runs: Sequence[str | Path], out: str | Path = defaults.REPORT_PAGE) -> Path:
     """Each of `runs` is a run folder, whose latest evaluation is shown, or one file from its `evaluations` folder."""
     if not runs:
         raise CraftError("Give at least one evaluated run.")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from lerobot_craft import defaults
 from lerobot_craft.errors import CraftError, choose
 from lerobot_craft.formats.tables import Findings, Section
 from lerobot_craft.report.study import write_findings
@@ -50,12 +51,12 @@ def reproduce(
     study: str,
     out: str | Path,
     *,
-    backbone: str = "nano",
+    backbone: str = defaults.BACKBONE,
     base: str | None = None,
     tiny: bool = False,
     preset: str | None = None,
     smoke: bool = False,
-    seed: int = 0,
+    seed: int = defaults.SEED,
     scenes: int | None = None,
     trials: int | None = None,
     seeds: Sequence[int] | None = None,

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
+from lerobot_craft import defaults
 from lerobot_craft.corpus.corpus import Corpus
 from lerobot_craft.data.dataset import Dataset, Sources
 from lerobot_craft.errors import CraftError
@@ -42,7 +43,7 @@ def train(
     skills: str | Path | None = None,
     skip: Collection[int] = (),
     cameras: Sequence[str] = (),
-    select: str = "held-out",
+    select: str = defaults.SELECT,
     keep_checkpoints: bool = False,
     log: Sequence[str] = (),
     push_to_hub: str | None = None,

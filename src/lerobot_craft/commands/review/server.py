@@ -12,6 +12,7 @@ from pathlib import Path
 
 from pydantic import StrictInt, TypeAdapter
 
+from lerobot_craft import defaults
 from lerobot_craft.commands.review.episodes import Desk
 from lerobot_craft.data.dataset import Sources
 from lerobot_craft.errors import CraftError
@@ -86,11 +87,11 @@ def _episode(route: str) -> int:
 
 def review(
     dataset: Sources,
-    labels: str | Path = "labels.json",
+    labels: str | Path = defaults.LABELS_FILE,
     *,
     skills: str | Path | None = None,
-    port: int = 0,
-    browser: bool = True,
+    port: int = defaults.REVIEW_PORT,
+    browser: bool = defaults.OPEN_BROWSER,
 ) -> None:
     """Serve the page until interrupted. Each correction is in `labels` as soon as it is made."""
     with ReviewServer(Desk(dataset, labels, skills), port) as server, suppress(KeyboardInterrupt):

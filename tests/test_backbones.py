@@ -10,6 +10,7 @@ from torch.testing import assert_close
 
 from lerobot_craft import CraftError
 from lerobot_policy_craft.backbones import backbone_class
+from lerobot_policy_craft.backbones.sampling import sample
 from lerobot_policy_craft.backbones.seam import Observation, Spec, take
 from lerobot_policy_craft.method.losses import losses
 
@@ -33,7 +34,7 @@ def test_no_instruction_reaches_the_state_representation(name):
     state, skill = backbone.encode(seen, [TEXTS[:1]])
     for texts in ([TEXTS[1]], [TEXTS[3]], [""], TEXTS[::-1]):
         other_state, other_skill = backbone.encode(seen, [texts])
-        assert_close(backbone.ready(other_state), backbone.ready(state), **CLOSE)
+        assert_close(other_state, state, **CLOSE)
         assert differ(skill, take(other_skill, torch.tensor([0])))
     assert differ(state, backbone.encode(replace(seen, images=observe(1).images), [TEXTS[:1]])[0])
 
@@ -96,7 +97,7 @@ def test_the_same_result_alone_or_padded_in_a_batch(name, queries):
     backbone, seen = make_backbone(name, queries).eval(), observe(2)
     noise = torch.randn(2, 4, backbone.action_width)
     assert_close(
-        backbone.sample(seen, TEXTS[2:], noise)[:1], backbone.sample(first(seen), TEXTS[2:3], noise[:1]), **CLOSE
+        sample(backbone, seen, TEXTS[2:], noise)[:1], sample(backbone, first(seen), TEXTS[2:3], noise[:1]), **CLOSE
     )
 
 
@@ -127,7 +128,7 @@ def test_training_and_inference_paths_agree(name):
         velocity = backbone.predict(chunk, time, state, take(skill, torch.tensor([0, 2])))[0]
         chunk = chunk + (velocity if forward else -velocity) / steps
     expected = chunk[..., :3].clamp(-1, 1) if name == "groot" else chunk[..., :3]
-    assert_close(backbone.eval().sample(seen, TEXTS[::3], noise), expected, **CLOSE)
+    assert_close(sample(backbone.eval(), seen, TEXTS[::3], noise), expected, **CLOSE)
 
 
 def test_compared_predictions_share_their_dropout():

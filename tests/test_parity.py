@@ -9,6 +9,7 @@ from upstream import CAMERAS, make_upstream
 
 from lerobot_craft import CraftError
 from lerobot_policy_craft.backbones import backbone_class
+from lerobot_policy_craft.backbones.sampling import sample
 from lerobot_policy_craft.backbones.seam import Spec
 from lerobot_policy_craft.method.losses import Batch, losses
 from lerobot_policy_craft.runtime.actor import Actor
@@ -58,7 +59,7 @@ def test_loss_gradients_and_sampled_actions_are_upstreams(name, tmp_path, monkey
 
     chunk = policy.eval().predict_action_chunk(preprocess(raw), noise=noise)
     with torch.no_grad():
-        sampled = backbone.eval().sample(seen, texts, noise)
+        sampled = sample(backbone.eval(), seen, texts, noise)
     assert_close(sampled, chunk.clamp(-1, 1) if name == "groot" else chunk, rtol=1e-3, atol=1e-3)
 
 

@@ -17,6 +17,7 @@ from lerobot_craft.data.origin import ORIGIN_FILE, TRUE_LABELS_FILE, Origin
 from lerobot_craft.formats.results import Evaluation
 from lerobot_craft.formats.runs import History, RunRecord
 from lerobot_craft.segmentation.labelling import read_labels
+from lerobot_policy_craft.backbones.sampling import sample
 from lerobot_policy_craft.backbones.seam import Observation
 from lerobot_policy_craft.modeling_craft import CraftPolicy
 from lerobot_policy_craft.runtime.actor import Actor
@@ -59,7 +60,7 @@ def test_a_policy_of_the_first_release_acts_as_it_did(tmp_path):
 
     seen = Observation([given(camera, (1, 3, 64, 64)) + 0.5 for camera in "ab"], given("state", (1, 8)))
     text = "pick the red cube and place it on the blue plate"
-    chunk = policy.backbone.sample(seen, [text], given("noise", (1, 10, 7)))
+    chunk = sample(policy.backbone, seen, [text], given("noise", (1, 10, 7)))
     assert chunk[0, 0].tolist() == pytest.approx(expected(FIRST)["first_action"], abs=1e-5)
 
 

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 from lerobot_craft import bench, train
 from lerobot_policy_craft import hardware
+from lerobot_policy_craft.backbones.sampling import sample
 from lerobot_policy_craft.backbones.seam import Observation
 from lerobot_policy_craft.method.losses import losses
 from lerobot_policy_craft.runtime.actor import Actor
@@ -62,7 +63,7 @@ def test_lerobots_side_of_a_race_runs_the_same_weights_on_the_same_inputs(name):
     batch = made_up_batch(backbone, 1, CPU)
     theirs = stock(backbone, batch)
     theirs.model.eval()
-    ours = backbone.sample(batch.observation, batch.instructions[0][:1], batch.noise)
+    ours = sample(backbone, batch.observation, batch.instructions[0][:1], batch.noise)
     assert_close(ours, theirs.chunk().clamp(-1, 1) if name == "groot" else theirs.chunk(), rtol=2e-3, atol=2e-3)
 
 
@@ -74,8 +75,8 @@ def test_the_experts_step_compiles_whole_and_once_to_the_same_actions(name, monk
     monkeypatch.setattr(torch, "compile", lambda field, mode: compile(field, backend=counter, fullgraph=True))
     for text in TEXTS[2:]:
         inputs, chunks = (observe(1), [text], torch.randn(1, 4, backbone.action_width)), []
-        for backbone.compiling in (False, True):
-            chunks.append(backbone.sample(*inputs))
+        for compiled in (False, True):
+            chunks.append(sample(backbone, *inputs, compiled=compiled))
         assert_close(*chunks)
     assert counter.frame_count == 1
 

@@ -13,6 +13,7 @@ from lerobot_craft.formats.results import Rate
 from lerobot_craft.formats.tables import Measure
 from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.skills.instruction import Skill
+from lerobot_policy_craft.backbones.seam import Backbone
 from lerobot_policy_craft.evaluation.rollouts import roll_out
 from lerobot_policy_craft.studies import paper
 from lerobot_policy_craft.studies import reproduce as module
@@ -124,9 +125,9 @@ def test_swaps_and_neighbours_by_hand():
     class Echo(torch.nn.Linear):
         """Its chunk is its skill representation."""
 
-        spec, action_width = SimpleNamespace(chunk_size=1), 2
-        field_of = staticmethod(lambda state, skill: skill["x"])
-        integrate = staticmethod(lambda field, noise: field)
+        spec, action_width = SimpleNamespace(chunk_size=1, action_dim=2), 2
+        flow, integration_steps, clamps_actions = Backbone.flow, 1, False
+        expert_given = staticmethod(lambda state, skill: lambda noisy, time: (noisy - skill["x"][:, None])[None])
 
     points = [("pick", "a", 0, [4, 0]), ("pick", "a", 1, [4, 1]), ("pick", "a", 0, [4, 0.1]), ("pick", "b", 1, [4, 3])]
     points += [("place", "a", 2, [90, 90])]

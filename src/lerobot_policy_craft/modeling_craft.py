@@ -20,7 +20,7 @@ from lerobot_craft.skills.instruction import describe, find
 from lerobot_craft.skills.parse import parse
 from lerobot_craft.skills.phrasebook import Phrasebook
 from lerobot_policy_craft import hardware
-from lerobot_policy_craft.backbones import backbone_class
+from lerobot_policy_craft.backbones import backbone_class, sampling
 from lerobot_policy_craft.backbones.seam import Field, Observation, Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.method.losses import Batch, losses
@@ -50,7 +50,6 @@ class CraftPolicy(PreTrainedPolicy):
         if source and source.base:
             self.backbone.load_base(source.base)
         self.backbone.adapt(config.adapt)
-        self.backbone.compiling = config.compile_model and config.guidance is None  # Graphs share their output memory.
         self.relative = RelativeActions.from_json(config.relative_actions) if config.relative_actions else None
         self.vision_only = None if config.guidance is None else deepcopy(self.backbone)
         self._method = None if config.calibration is None else get_method(config.method)
@@ -130,15 +129,20 @@ class CraftPolicy(PreTrainedPolicy):
             left_over = left_over.expand(len(noise), -1, -1)
             guidance["prev_chunk_left_over"] = self.relative.offsets(left_over, observation.state)
         with hardware.inference(noise.device):
-            chunk = self.backbone.integrate(self._field(observation, instructions), noise, **guidance)
+            chunk = sampling.integrate(self.backbone, self._field(observation, instructions), noise, **guidance)
         return self.relative.positions(chunk, observation.state) if self.relative else chunk
 
     def _field(self, observation: Observation, instructions: list[str]) -> Field:
         texts = self._prompter(instructions, observation.state) if self._prompter else instructions
-        told = self.backbone.field(observation, texts)
+        told = sampling.field(
+            self.backbone, observation, texts, compiled=self.config.compile_model and not self.vision_only
+        )
         if self.vision_only is None:
             return told
-        untold, strength = self.vision_only.field(observation, [""] * len(texts)), float(self.config.guidance or 0)
+        untold, strength = (
+            sampling.field(self.vision_only, observation, [""] * len(texts)),
+            float(self.config.guidance or 0),
+        )
         return lambda noisy, time: torch.lerp(untold(noisy, time), told(noisy, time), strength)  # Equation 9.
 
     @torch.no_grad()

@@ -47,6 +47,7 @@ class Groot(Pretrained):
     normalization = NormalizationMode.MIN_MAX
     flow = FlowConvention.NOISE_AT_ZERO
     zeroes_past_the_end = True
+    clamps_actions = True
     lora_alpha = 32
     # Its expert alone has 1.3 billion weights, whose two moments would take 10 GiB.
     presets = {**Pretrained.presets, "24gb": {**Pretrained.presets["24gb"], "adam_on_cpu": True}}
@@ -221,7 +222,13 @@ class Groot(Pretrained):
             x = block(x, attention_mask=real)  # LeRobot leaves padding in, so there a result depends on its batch.
         return {name: value for name, value in representation.items() if name != "tokens"} | {"mixed": x}
 
-    def velocities(self, noisy: Tensor, time: Tensor, state: Representation, skill: Representation) -> Tensor:
+    def expert_given(self, state: Representation, skill: Representation) -> Field:
+        state = self.ready(state)
+        with self._variants.of(len(skill["tokens"]) // len(state["robot"])):
+            skill = self.ready(skill)
+        return lambda noisy, time: self._velocities(noisy, time, state, skill)
+
+    def _velocities(self, noisy: Tensor, time: Tensor, state: Representation, skill: Representation) -> Tensor:
         head, state = self.head, self.ready(state)
         variants = len(next(iter(skill.values()))) // len(noisy)
         with self._variants.of(variants):
@@ -248,9 +255,6 @@ class Groot(Pretrained):
                 backbone_attention_mask=skill.get("real", is_image.new_ones(tokens.shape[:2])),
             )
         return head.action_decoder(hidden[:, 1:], None).unflatten(0, (variants, -1))
-
-    def integrate(self, field: Field, noise: Tensor, **guidance: Any) -> Tensor:
-        return super().integrate(field, noise, **guidance).clamp(-1, 1)
 
 
 class _OneRobot(nn.Module):

@@ -151,14 +151,7 @@ class KeyValueBackbone(Pretrained):
             "next": positions.amax(dim=1, keepdim=True) + 1,
         }
 
-    def velocities(self, noisy: Tensor, time: Tensor, state: Representation, skill: Representation) -> Tensor:
-        return self._expert(state, skill)(noisy, time)
-
-    def field_of(self, state: Representation, skill: Representation) -> Field:
-        expert = self._expert(state, skill)
-        return lambda noisy, time: expert(noisy, time)[0].float()
-
-    def _expert(self, state: Representation, skill: Representation) -> Field:
+    def expert_given(self, state: Representation, skill: Representation) -> Field:
         """`velocities` of a noisy chunk and a time. What neither affects is done here, once for a whole integration."""
         variants = len(skill["next"]) // len(state["robot"])
 

@@ -25,7 +25,7 @@ from lerobot_policy_craft.backbones.nano_layers import (
     QueryLayer,
     Text,
 )
-from lerobot_policy_craft.backbones.seam import Backbone, Observation, Representation, Source, Spec, make_queries
+from lerobot_policy_craft.backbones.seam import Backbone, Field, Observation, Representation, Source, Spec, make_queries
 from lerobot_policy_craft.backbones.weights import load_strictly, read_json
 from lerobot_policy_craft.backbones.words import padded, word_tokenizer
 
@@ -159,9 +159,9 @@ class Nano(Backbone):
             told["wanted"] = self.pointer(told["queries"], *each)
         return seen, told
 
-    def velocities(self, noisy: Tensor, time: Tensor, state: Representation, skill: Representation) -> Tensor:
+    def expert_given(self, state: Representation, skill: Representation) -> Field:
         # The expert names the clean chunk, which a small network learns far sooner than noise minus it.
-        return (noisy - self.expert(noisy, time, state, skill)) / time[:, None, None]
+        return lambda noisy, time: (noisy - self.expert(noisy, time, state, skill)) / time[:, None, None]
 
     def expert_parameters(self) -> Iterator[nn.Parameter]:
         return self.expert.parameters()

@@ -22,6 +22,7 @@ class Pretrained(Backbone):
 
     default_base: ClassVar[str]
     lora_alpha: ClassVar[int] = 16
+    is_large = True
     has_original_interface = True
     tiny_recipe = {
         "steps": 200,

@@ -1,28 +1,36 @@
-"""The seam between the method and a model. Nothing on the other side knows which model it is talking to."""
+"""The seam between the method and a model. Code outside `backbones` knows a model only through this file."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
-import torch
 from lerobot.configs import NormalizationMode
-from lerobot.policies.common.flow_matching import FlowConvention, euler_integrate
+from lerobot.policies.common.flow_matching import FlowConvention
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from lerobot_craft.errors import CraftError
 from lerobot_policy_craft.backbones.weights import read_json
-from lerobot_policy_craft.backbones.words import unknown_words
+from lerobot_policy_craft.backbones.words import TOKENIZER_FILE, unknown_words
+
+_QUERY_NOISE_STD = 0.02
 
 type Representation = dict[str, Tensor]
-"""Whatever a model's expert reads. Every tensor has one row for each sample; the rest is the adapter's business."""
+"""Whatever a model's expert reads. Every tensor has one row for each sample, and the backbone decides the rest."""
 
 type Field = Callable[[Tensor, Tensor], Tensor]
-"""From a noisy chunk and a flow time to a velocity."""
+"""From a noisy chunk (batch, chunk, action_width) and a flow time (batch,) to a velocity."""
+
+type Architecture = dict[str, Any]
+"""A model's sizes and switches, as they are stored in its policy's JSON. Each backbone documents its own keys.
+
+A user can change `image_size`, `text_limit`, `vlm_layers`, `lookups` and `shared_prefix` with `--set`, in a model that
+has that key. A model with `image_size` also has `image_step`, of which the size must be a multiple.
+"""
 
 
 def take(representation: Representation, rows: Tensor) -> Representation:
@@ -38,7 +46,7 @@ class Observation:
     images: Sequence[Tensor]
     """For each camera, (batch, 3, height, width) from 0 to 1."""
     state: Tensor
-    """(batch, state), normalised."""
+    """(batch, state_dim): the robot's state, normalised."""
 
 
 @dataclass(frozen=True)
@@ -52,26 +60,31 @@ class Spec:
     skill_queries: int
     state_queries: int
     """With no queries of either kind, a model runs its original interface."""
-    architecture: Mapping[str, Any] = field(default_factory=dict)
+    architecture: Architecture = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Source:
     """What a new model starts from, known without loading any weights."""
 
-    architecture: dict[str, Any]
+    architecture: Architecture
     tokenizer: Tokenizer
     base: str | None = None
     """The Hub id or folder of its weights. None for random weights."""
     summary: str = "random weights"
+    """Where the weights come from, in words for the user."""
     cameras: Sequence[str] = ()
+    """The names of the cameras that the base was trained with."""
 
     def resized(self, sizes: Mapping[str, int]) -> "Source":
-        """With some entries of `architecture` changed, such as `image_size`."""
-        for name, size in sizes.items():
+        """A copy with some entries of `architecture` changed, such as `image_size`."""
+        for name in sizes:
             if name not in self.architecture:
                 raise CraftError(f"This backbone's {name} cannot be changed. Leave that setting out.")
-            if name == "image_size" and size % (step := self.architecture["image_step"]):
+        if "image_size" in sizes:
+            size = sizes["image_size"]
+            step = self.architecture["image_step"]
+            if size % step:
                 raise CraftError(f"This backbone needs an image_size that is a multiple of {step}, not {size}.")
         return replace(self, architecture=self.architecture | dict(sizes))
 
@@ -80,24 +93,47 @@ class Source:
 
 
 class Backbone(nn.Module, ABC):
-    recipe: ClassVar[Mapping[str, Any]]
+    """A vision-language-action model, in four parts: its conventions, where it comes from, `encode` and `predict`."""
+
+    # Conventions.
+
+    name: ClassVar[str]
+    """What `--backbone` calls it."""
+    is_large: ClassVar[bool] = False
+    """Whether it starts from a public base and needs a GPU, unless `--tiny` is given."""
+    has_original_interface: ClassVar[bool] = False
+    """Whether it can also run without queries, as it did before CRAFT. Plain fine-tuning then uses none."""
+
+    recipe: ClassVar[Mapping[str, Any]] = {}
     """Where this model's training defaults differ from the paper's."""
     tiny_recipe: ClassVar[Mapping[str, Any]] = {}
+    """Where they differ again under `--tiny`."""
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """Settings that fit a GPU of a given size."""
-    has_original_interface: ClassVar[bool] = False
+
     normalization: ClassVar[NormalizationMode]
     flow: ClassVar[FlowConvention] = FlowConvention.NOISE_AT_ONE
     zeroes_past_the_end: ClassVar[bool] = False
     """Whether steps past an episode's end are fed in as zeros, not as its last action again."""
+    clamps_actions: ClassVar[bool] = False
+    """Whether a sampled chunk is clamped to the normalised range of -1 to 1."""
     integration_steps: int
     action_width: int
     """The expert's action dimensions. Those past `spec.action_dim` are padding: they get noise and no loss."""
 
-    def __init__(self, spec: Spec, tokenizer: Tokenizer) -> None:
-        super().__init__()
-        self.spec, self.tokenizer = spec, tokenizer
-        self.checkpointing = self.compiling = False
+    @abstractmethod
+    def flow_time(self, uniform: Tensor) -> Tensor:
+        """Training times from uniform draws on [0, 1): the inverse of their distribution function."""
+
+    @abstractmethod
+    def resize(self, images: Tensor) -> Tensor:
+        """(batch, 3, height, width) images at the size that the model reads. Doing it twice changes nothing."""
+
+    @abstractmethod
+    def expert_parameters(self) -> Iterator[nn.Parameter]:
+        """The parameters that `predict` holds fixed when it is asked to."""
+
+    # Where a model comes from, and how it is set up for training.
 
     @classmethod
     @abstractmethod
@@ -105,15 +141,10 @@ class Backbone(nn.Module, ABC):
         """`texts` give the vocabulary of a model that has none of its own. `sizes` go to `Source.resized`."""
 
     @classmethod
-    def settings_of(cls, base: str) -> dict[str, Any]:
-        """Recipe settings that the weights of this base are tied to."""
-        return {}
-
-    @classmethod
     def continued(cls, policy: Path, texts: Sequence[str]) -> Source:
-        """The model of one of our own saved policies, to be trained further on `texts`."""
+        """The source of one of our own saved policies, which is to be trained further on `texts`."""
         config = read_json(str(policy))
-        tokenizer = Tokenizer.from_file(str(policy / "tokenizer.json"))
+        tokenizer = Tokenizer.from_file(str(policy / TOKENIZER_FILE))
         if unknown := unknown_words(tokenizer, texts):
             raise CraftError(
                 f"This small model has no room for the word {unknown[0]!r}. Train it anew, without --from."
@@ -121,10 +152,22 @@ class Backbone(nn.Module, ABC):
         return Source(config["architecture"], tokenizer, cameras=list(config["camera_slots"].values()))
 
     @classmethod
+    def settings_of(cls, base: str) -> dict[str, Any]:
+        """Recipe settings that the weights of this base are tied to."""
+        return {}
+
+    @classmethod
     def check(cls, spec: Spec, tokenizer: Tokenizer, texts: Sequence[str]) -> None:
         """Refuse dimensions or instructions that the model would have to cut."""
 
+    def __init__(self, spec: Spec, tokenizer: Tokenizer) -> None:
+        super().__init__()
+        self.spec = spec
+        self.tokenizer = tokenizer
+        self.checkpointing = False
+
     def load_base(self, base: str) -> None:
+        """Load the weights that `Source.base` names. A model whose sources never have a base does not need this."""
         raise NotImplementedError
 
     def adapt(self, mode: str) -> None:
@@ -134,19 +177,13 @@ class Backbone(nn.Module, ABC):
         """Recompute activations in the backward pass instead of keeping them."""
         self.checkpointing = True
 
-    def ready(self, representation: Representation) -> Representation:
-        """Any work of the expert's that the noisy chunk does not affect, so that sampling does it once."""
-        return representation
-
     def shrink_frozen_weights(self) -> None:
-        """Under bf16 autocast a frozen matrix is rounded at every use, so it may as well be stored rounded."""
+        """Store frozen matrices in bf16. Under bf16 autocast they would be rounded to it at every use anyway."""
         for module in self.modules():
             if isinstance(module, nn.Linear) and not module.weight.requires_grad:
                 module.bfloat16()
 
-    @abstractmethod
-    def resize(self, images: Tensor) -> Tensor:
-        """(batch, 3, height, width) images at the size that the model reads. Doing it twice changes nothing."""
+    # Encode.
 
     @abstractmethod
     def encode(
@@ -154,54 +191,43 @@ class Backbone(nn.Module, ABC):
     ) -> tuple[Representation, Representation]:
         """A state representation for each observation, and a skill representation for each of its instructions.
 
-        Skill rows run through the first observation's instructions, then the second's, and so on.
+        Skill rows run through the first observation's instructions, then the second's, and so on. No instruction may
+        reach the state representation.
         """
 
-    @abstractmethod
-    def velocities(self, noisy: Tensor, time: Tensor, state: Representation, skill: Representation) -> Tensor:
-        """The expert. `skill` holds one or more variants of the whole batch, one after another.
-
-        Returns (variant, batch, chunk, action_width). Variants of a sample share any dropout.
-        """
-
-    @abstractmethod
-    def expert_parameters(self) -> Iterator[nn.Parameter]: ...
-
-    @abstractmethod
-    def flow_time(self, uniform: Tensor) -> Tensor:
-        """Training times from uniform draws on [0, 1): the inverse of their distribution function."""
+    # Predict.
 
     def predict(
         self, noisy: Tensor, time: Tensor, state: Representation, skill: Representation, *, fixed_expert: bool = False
     ) -> Tensor:
-        """`velocities`. With `fixed_expert`, gradients pass through the expert to its inputs but not into it."""
+        """Velocities (variant, batch, chunk, action_width) of `noisy` (batch, chunk, action_width) at `time` (batch,).
+
+        `state` has one row for each sample. `skill` holds one or more variants of the whole batch, one after another,
+        and its rows may come from other samples. With `fixed_expert`, gradients pass through the expert to its inputs
+        but not into its parameters.
+        """
 
         def run() -> Tensor:
-            with _frozen(self.expert_parameters() if fixed_expert else iter(())):
-                return self.velocities(noisy, time, state, skill).float()
+            with _frozen(self.expert_parameters() if fixed_expert else ()):
+                return self.expert_given(state, skill)(noisy, time).float()
 
-        # The freeze goes inside the checkpoint, so that the recomputation is frozen too.
-        return checkpoint(run, use_reentrant=False) if self.checkpointing and self.training else run()
+        if self.checkpointing and self.training:
+            # The freeze is inside the checkpoint, so that the recomputation is frozen too.
+            return checkpoint(run, use_reentrant=False)
+        return run()
 
-    def field(self, observation: Observation, instructions: Sequence[str]) -> Field:
-        field = self.field_of(*self.encode(observation, [[text] for text in instructions]))
-        return torch.compile(field, mode="reduce-overhead") if self.compiling else field
+    @abstractmethod
+    def expert_given(self, state: Representation, skill: Representation) -> Field:
+        """The expert as a function of the noisy chunk and the time, with the shapes of `predict`.
 
-    def field_of(self, state: Representation, skill: Representation) -> Field:
-        state, skill = self.ready(state), self.ready(skill)
-        return lambda noisy, time: self.velocities(noisy, time, state, skill)[0].float()
-
-    def integrate(self, field: Field, noise: Tensor, **guidance: Any) -> Tensor:
-        """A normalised (batch, chunk, action_dim) chunk. `guidance` is LeRobot's real-time chunking arguments."""
-        chunk = euler_integrate(field, noise, self.integration_steps, convention=self.flow, **guidance)
-        return chunk[..., : self.spec.action_dim]
-
-    def sample(self, observation: Observation, instructions: Sequence[str], noise: Tensor) -> Tensor:
-        return self.integrate(self.field(observation, instructions), noise)
+        A subclass supplies this, and other code calls `predict`. Sampling calls the returned function at every
+        integration step, so work that depends on neither of its arguments belongs outside it. The variants of a sample
+        must share any dropout.
+        """
 
 
 @contextmanager
-def _frozen(parameters: Iterator[nn.Parameter]) -> Iterator[None]:
+def _frozen(parameters: Iterable[nn.Parameter]) -> Iterator[None]:
     trainable = [parameter for parameter in parameters if parameter.requires_grad]
     for parameter in trainable:
         parameter.requires_grad_(False)
@@ -213,5 +239,7 @@ def _frozen(parameters: Iterator[nn.Parameter]) -> Iterator[None]:
 
 
 def make_queries(count: int, embeddings: Tensor) -> Tensor:
-    """The paper's initial queries (B.1): the mean token embedding plus Gaussian noise of 0.02."""
-    return embeddings.detach().float().mean(dim=0) + 0.02 * embeddings.new_empty(count, embeddings.shape[1]).normal_()
+    """The paper's initial queries (B.1), (count, width): the mean of `embeddings` (token, width) plus noise."""
+    mean = embeddings.detach().float().mean(dim=0)
+    noise = embeddings.new_empty(count, embeddings.shape[1]).normal_()
+    return mean + _QUERY_NOISE_STD * noise

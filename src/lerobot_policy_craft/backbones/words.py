@@ -6,6 +6,7 @@ import torch
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from torch import Tensor
 
+TOKENIZER_FILE = "tokenizer.json"
 _WORD = r"[\p{Han}\p{Hiragana}\p{Katakana}]|[^\W\p{Han}\p{Hiragana}\p{Katakana}]+"  # Unspaced scripts: one by one.
 
 

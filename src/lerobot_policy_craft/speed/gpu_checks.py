@@ -21,6 +21,7 @@ from lerobot_craft.skills.parse import parse
 from lerobot_policy_craft import hardware
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.pretrained import Pretrained
+from lerobot_policy_craft.backbones.sampling import sample
 from lerobot_policy_craft.backbones.seam import Backbone, Observation, Spec
 from lerobot_policy_craft.method.draw import Draw
 from lerobot_policy_craft.method.extension import Additions, FrameSource, Outlook, Targets
@@ -113,11 +114,11 @@ def check(name: str, recipe: Recipe, tiny: bool, accelerator: Accelerator) -> di
     one = Observation([images[:1] for images in batch.observation.images], batch.observation.state[:1])
     backbone.eval()
     with torch.no_grad(), optimiser.fast_arithmetic():
-        chunk_s = _seconds(lambda: backbone.sample(one, TEXTS[:1], batch.noise[:1]), repeats=5)
+        chunk_s = _seconds(lambda: sample(backbone, one, TEXTS[:1], batch.noise[:1]), repeats=5)
         (state, skill), (other_state, other_skill) = (backbone.encode(one, [[text]]) for text in TEXTS[:2])
-        alone = backbone.sample(one, TEXTS[:1], batch.noise[:1])
+        alone = sample(backbone, one, TEXTS[:1], batch.noise[:1])
         both = Observation([images[:2] for images in batch.observation.images], batch.observation.state[:2])
-        padded = backbone.sample(both, [TEXTS[0], f"{TEXTS[1]} {TEXTS[2]}"], batch.noise[:2])[:1]
+        padded = sample(backbone, both, [TEXTS[0], f"{TEXTS[1]} {TEXTS[2]}"], batch.noise[:2])[:1]
     checks = {
         "the instruction leaks into the state": all(torch.equal(state[key], other_state[key]) for key in state),
         "the skill ignores the instruction": not all(torch.equal(skill[key], other_skill[key]) for key in skill),

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from lerobot_policy_craft import hardware
+from lerobot_policy_craft.backbones import sampling
 from lerobot_policy_craft.backbones.pretrained import Pretrained
 from lerobot_policy_craft.backbones.seam import Backbone
 from lerobot_policy_craft.method.losses import Batch, losses
@@ -55,14 +56,20 @@ def inference(name: str, size: str) -> Race:
     assert isinstance(backbone, Pretrained)
     plain, device = stock(backbone.eval(), batch), batch.noise.device
     plain.model.eval()
-    backbone.compiling = device.type == "cuda"
 
     @torch.no_grad()
     def chunk(sample: Work) -> None:
         with hardware.inference(device):
             sample()
 
-    ours = partial(backbone.sample, batch.observation, batch.instructions[0][:1], batch.noise)
+    ours = partial(
+        sampling.sample,
+        backbone,
+        batch.observation,
+        batch.instructions[0][:1],
+        batch.noise,
+        compiled=device.type == "cuda",
+    )
     return Race(partial(chunk, ours), partial(chunk, plain.chunk), "LeRobot's chunk", setting, counted=True)
 
 

@@ -13,6 +13,7 @@ from torch import Tensor
 from lerobot_craft.formats.tables import Section
 from lerobot_craft.report.figures import clouds
 from lerobot_craft.skills.instruction import Skill
+from lerobot_policy_craft.backbones.sampling import field_of, integrate
 from lerobot_policy_craft.backbones.seam import Backbone, Representation, take
 from lerobot_policy_craft.evaluation.moments import Moment, Predictor, choose_moments, unseen
 from lerobot_policy_craft.runtime.actor import Actor
@@ -114,4 +115,5 @@ def _chunks(backbone: Backbone, recipient: Encoded, donors: Sequence[Encoded], n
     skill = {key: torch.cat([donor.representation[key] for donor in donors]) for key in recipient.representation}
     device = next(backbone.parameters()).device
     rows = torch.zeros(len(donors), dtype=torch.long, device=device)
-    return backbone.integrate(backbone.field_of(take(recipient.state, rows), skill), noise.to(device)[rows]).flatten(1)
+    velocity = field_of(backbone, take(recipient.state, rows), skill)
+    return integrate(backbone, velocity, noise.to(device)[rows]).flatten(1)

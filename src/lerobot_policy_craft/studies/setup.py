@@ -59,7 +59,7 @@ class Setup(Document):
     ) -> "Setup":
         if clash := _OWN_SETTINGS & settings.keys():
             raise CraftError(f"A study chooses each run's {min(clash)} itself. See `craft reproduce --help`.")
-        large = backbone_class(backbone).has_original_interface
+        large = backbone_class(backbone).is_large
         tiny = tiny or (smoke and large and not base)
         defaults: dict[str, Any] = {} if large and not tiny else _SMALL
         if smoke:
@@ -78,7 +78,7 @@ class Setup(Document):
 
     @property
     def large(self) -> bool:
-        return backbone_class(self.backbone).has_original_interface and not self.tiny
+        return backbone_class(self.backbone).is_large and not self.tiny
 
     @property
     def pretrained(self) -> bool:

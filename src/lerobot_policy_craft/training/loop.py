@@ -15,6 +15,7 @@ from torch import Tensor
 from lerobot_craft.formats.runs import History
 from lerobot_craft.support.progress import progress, say
 from lerobot_policy_craft import hardware
+from lerobot_policy_craft.backbones.sampling import sample
 from lerobot_policy_craft.method.draw import Draw
 from lerobot_policy_craft.method.losses import Batch
 from lerobot_policy_craft.modeling_craft import CraftPolicy
@@ -148,6 +149,6 @@ class Trainer:
             chosen = rng.choices(stretches, [len(s.frames) for s in stretches], k=self.plan.recipe.batch_size)
             rows = [self.plan.sampler.row(stretch, rng) for stretch in chosen]
             batch = self.batches.assemble(Draw(rows), rng)
-            sampled = self.backbone.sample(batch.observation, [row.instructions[0] for row in rows], batch.noise)
+            sampled = sample(self.backbone, batch.observation, [row.instructions[0] for row in rows], batch.noise)
             errors.append((sampled - batch.actions)[batch.valid].square().mean())
         return -torch.stack(errors).mean().item()

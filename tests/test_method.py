@@ -7,7 +7,8 @@ import torch
 from models import ALL_BACKBONES, TEXTS, make_backbone, observe
 
 from lerobot_policy_craft.backbones.seam import Observation
-from lerobot_policy_craft.method.losses import NO_SAMPLE, Batch, Lesson, losses
+from lerobot_policy_craft.method.batch import NO_SAMPLE, Batch, Lesson
+from lerobot_policy_craft.method.losses import losses
 from lerobot_policy_craft.method.plus.blends import blend
 from lerobot_policy_craft.training.recipe import Recipe
 

@@ -12,8 +12,8 @@ from lerobot_craft.corpus.stretch import Stretch
 from lerobot_craft.corpus.timeline import Timeline
 from lerobot_craft.skills.coverage import Coverage
 from lerobot_craft.skills.parse import parse
+from lerobot_policy_craft.method.batch import NO_SAMPLE
 from lerobot_policy_craft.method.draw import Draw, Row
-from lerobot_policy_craft.method.losses import NO_SAMPLE
 from lerobot_policy_craft.method.registry import get_method
 from lerobot_policy_craft.method.sampler import Sampler
 from lerobot_policy_craft.training.batches import Batches
@@ -66,6 +66,7 @@ def test_every_draw_from_untidy_data_obeys_the_paper(episodes, size, seed):
     )
     draw = sampler.draw(Random(seed))
     rows = draw.rows
+    coverage = Coverage(filter(None, (parse(text).skills for text, _ in episodes)))
     assert len(rows) == size
     assert all(row.frame in row.stretch.frames for row in rows)
     for anchor, positive, *negatives in draw.comparisons:
@@ -80,7 +81,7 @@ def test_every_draw_from_untidy_data_obeys_the_paper(episodes, size, seed):
             assert new != old and new[: stretch.step] == old[: stretch.step]
             assert new[stretch.step] == rows[reference].stretch.skill
             assert (new[stretch.step] != stretch.skill, reference != row) == (changing, changing)
-            assert new not in sampler.coverage.demonstrated or sampler.coverage.is_complete(old)
+            assert new not in coverage.demonstrated or coverage.is_complete(old)
     fed = {"skill": draw.comparisons, "change": draw.changing, "preserve": draw.preserving}
     assert {term for term, examples in fed.items() if examples} <= sampler.feeds()
 

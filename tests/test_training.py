@@ -15,6 +15,7 @@ from accelerate import Accelerator
 from helpers import PICK_AND_PLACE, command, edit_column, run, snapshot, write_dataset
 from huggingface_hub import HfApi
 from models import LARGE_BACKBONES, make_backbone
+from people import Person
 from safetensors.torch import load_file
 from test_method import make_batch
 from torch.testing import assert_close
@@ -160,13 +161,43 @@ def test_the_best_checkpoint_is_kept_and_held_out_episodes_are_never_trained_on(
     assert len(held_out) == 12 and set(owners[list(read)]) == set(range(48)) - set(held_out)
 
 
-def test_selection_by_rollouts_uses_validation_scenes(demonstrations, tmp_path, monkeypatch):
-    splits = set()
-    monkeypatch.setattr(
-        "lerobot_policy_craft.evaluation.rollouts.roll_out", lambda _, trials: splits.update(t.split for t in trials)
-    )
-    train(demonstrations, tmp_path / "run", select="pick-place", **SMALL)
-    assert (splits, list(history(tmp_path / "run").scores)) == ({"validation"}, [4, 6])
+@pytest.mark.parametrize(("select", "combinations"), [("pick-place", 4), ("pick-place:all", 16)])
+def test_selection_by_rollouts_uses_validation_scenes_and_no_new_combination_unasked(
+    demonstrations, tmp_path, monkeypatch, select, combinations
+):
+    tried = []
+    monkeypatch.setattr("lerobot_policy_craft.evaluation.rollouts.roll_out", lambda _, trials: tried.extend(trials))
+    train(demonstrations, tmp_path / "run", select=select, **SMALL)
+    assert ({trial.split for trial in tried}, list(history(tmp_path / "run").scores)) == ({"validation"}, [4, 6])
+    assert len({trial.combination for trial in tried}) == combinations
+
+
+def test_nothing_that_the_simulator_wrote_beside_the_recordings_reaches_the_weights(dataset_copy, tmp_path):
+    train(dataset_copy, tmp_path / "with", **SMALL)
+    shutil.rmtree(dataset_copy / "meta" / "craft")
+    train(dataset_copy, tmp_path / "without", **SMALL)
+    assert_close(weights(tmp_path / "without"), weights(tmp_path / "with"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("method", ["craft-plus", "skill-composition"])
+def test_held_out_episodes_feed_no_statistic_and_nothing_that_is_fitted(tmp_path, method):
+    root = Person(goes_home=True, joints=True).record(tmp_path / "data")
+    settings = SMALL | {"held_out": 0.25, "select": "last", "method": method}
+    train(root, tmp_path / "before", **settings)
+    held_out = RunRecord.read(tmp_path / "before" / "run.json").held_out
+    owners = np.repeat(range(8), [episode.length for episode in Dataset(root).episodes])
+
+    def stretch(rows):
+        for number in np.flatnonzero(np.isin(owners, held_out)):
+            rows[number] = [1.3 * value for value in rows[number]]
+
+    for column in ("observation.state", "action"):
+        edit_column(root, column, stretch)
+    train(root, tmp_path / "after", **settings)
+    before, after = (tmp_path / name / "policy" for name in ("before", "after"))
+    for file in before.glob("*.safetensors"):
+        assert_close(load_file(after / file.name), load_file(file), rtol=0, atol=0)
+    assert Actor.load(after).policy.config.calibration == Actor.load(before).policy.config.calibration
 
 
 def test_a_dry_run_loads_no_weights_and_a_real_one_keeps_the_frozen_ones(demonstrations, tmp_path, monkeypatch):
@@ -240,7 +271,7 @@ def test_statistics_come_from_the_frames_and_never_divide_by_nothing(tmp_path):
 
 def test_data_that_feeds_no_craft_loss_is_refused(tmp_path):
     root = write_dataset(tmp_path / "data", [("put the cup on the mat", PICK_AND_PLACE)] * 3)
-    with pytest.raises(CraftError, match="feeds none.*--method ft"):
+    with pytest.raises(CraftError, match="no examples for the losses.*--method ft"):
         train(root, tmp_path / "run", **SMALL)
     assert train(root, tmp_path / "run", method="ft", **SMALL)["losses"] == ["flow"]
 

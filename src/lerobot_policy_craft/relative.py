@@ -17,7 +17,7 @@ _LEAST_SCALE = 0.05  # In normalised units.
 
 @dataclass(frozen=True)
 class RelativeActions:
-    """Actions and states are normalised. For each dimension of the action, the reference is `state @ follows + bias`."""
+    """Actions and states are normalised. An offset is measured from `state @ follows + bias`."""
 
     follows: Tensor
     """(state, action)"""

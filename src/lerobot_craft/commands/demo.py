@@ -22,7 +22,6 @@ from lerobot_craft.support.progress import say
 from lerobot_craft.support.workers import workers
 
 METHODS = ("ft", "craft", "craft-plus")
-_SCENES = {"pick-place": 50}  # The paper's number. Other benchmarks get what `craft collect` records.
 
 
 class _Job(Document):
@@ -64,7 +63,7 @@ def demo(
     Habits.without(without)
     begun = _Job.read(out / "demo.json") if (out / "demo.json").is_file() else None
     if scenes is None:
-        scenes = begun.scenes if begun else _SCENES.get(benchmark, get_benchmark(benchmark).scenes)
+        scenes = begun.scenes if begun else _usual_scenes(benchmark)
     job = _Job.of(benchmark=benchmark, seed=seed, scenes=scenes, without=sorted(without), steps=steps, trials=trials)
     if begun:
         job.settings = begun.settings
@@ -96,3 +95,7 @@ def _train_and_evaluate(out: Path, job: _Job, method: str) -> None:
         settings = job.settings | job.model_dump(include={"seed", "steps"}, exclude_none=True)
         train(out / "dataset", run, labels=out / "labels.json", method=method, **settings)
     evaluate(run, job.benchmark, trials=job.trials, seeds=[job.seed])
+
+
+def _usual_scenes(benchmark: str) -> int:
+    return defaults.DEMO_PICK_PLACE_SCENES if benchmark == "pick-place" else get_benchmark(benchmark).scenes

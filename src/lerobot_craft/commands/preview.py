@@ -173,5 +173,5 @@ def _side_by_side(images: Sequence[Tensor]) -> bytes:
     sizes = [(round(height * image.shape[1] / image.shape[0]), height) for image in images]
     resized = [Image.fromarray(image.numpy()).resize(size) for image, size in zip(images, sizes, strict=True)]
     file = io.BytesIO()
-    Image.fromarray(np.concatenate(resized, axis=1)).save(file, "JPEG", quality=85)
+    Image.fromarray(np.hstack([np.asarray(image) for image in resized])).save(file, "JPEG", quality=85)
     return file.getvalue()

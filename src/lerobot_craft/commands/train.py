@@ -6,7 +6,6 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-import torch
 from accelerate import Accelerator, DistributedDataParallelKwargs, InitProcessGroupKwargs
 
 from lerobot_craft import defaults
@@ -17,6 +16,7 @@ from lerobot_craft.formats.runs import LABELS_FILE, POLICY, RUN_FILE, RunRecord,
 from lerobot_craft.support.documents import claim
 from lerobot_craft.support.files import require_unused
 from lerobot_craft.support.progress import say
+from lerobot_policy_craft import hardware
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.runtime.actor import Actor
 from lerobot_policy_craft.runtime.hub import check_upload, upload
@@ -27,6 +27,7 @@ from lerobot_policy_craft.training.recipe import make_recipe
 from lerobot_policy_craft.training.trackers import check_trackers
 
 VALIDATION_SCENES = 5
+_LONGEST_VALIDATION = timedelta(hours=2)  # The other processes wait while the first validates.
 _ANOTHER_RUN = "To train further from a finished run, give a new --out and name the run in --from."
 
 
@@ -54,7 +55,7 @@ def train(
 
     `backbone` is nano unless given. `start_from` is a finished run, whose model, settings and datasets carry over.
     `settings` are fields of `Recipe`, such as `method`, `steps` and `seed`. `select` picks the checkpoint to keep:
-    by error on `held-out` episodes, by success in a benchmark's validation scenes, or the `last`.
+    by error on `held-out` episodes, by success on a benchmark's demonstrated combinations, or the `last`.
     With `keep_checkpoints`, every candidate stays in `out/kept`.
     """
     out = Path(out)
@@ -66,35 +67,25 @@ def train(
             raise CraftError("--from keeps that run's model and cameras. Leave out --backbone, --base and --camera.")
         backbone = earlier.record.backbone
         tiny = earlier.record.tiny
-        inherited = earlier.record.recipe
-    else:
-        backbone = backbone or "nano"
-        inherited = backbone_class(backbone).settings_of(base) if base else {}
-    if begun and begun.backbone == backbone:  # What the command left open stays as it was, whatever the defaults now.
-        inherited = inherited | {name: value for name, value in begun.recipe.items() if name not in begun.given}
+    backbone = backbone or defaults.BACKBONE
+    inherited = _inherited_settings(backbone, base, earlier, begun)
     make_recipe(backbone, tiny, preset, given, inherited)  # A mistyped setting is refused before anything is fetched.
     check_trackers(log)
     if push_to_hub:
         check_upload(push_to_hub)
     if not begun:
         require_unused(out)
-    accelerator = Accelerator(
-        cpu=not torch.accelerator.is_available(),
-        kwargs_handlers=[
-            DistributedDataParallelKwargs(find_unused_parameters=True, gradient_as_bucket_view=True),
-            InitProcessGroupKwargs(backend=None, timeout=timedelta(hours=2)),  # The others wait while one validates.
-        ],
-    )
+    accelerator = _accelerator()
 
     data = earlier.with_its_datasets(dataset) if earlier else Dataset(dataset)
     recipe = make_recipe(backbone, tiny, preset, given, inherited, data.fps)
-    if earlier:
-        skip = {*skip, *earlier.skipped(data)}
+    skipped = {*skip, *earlier.skipped(data)} if earlier else skip
     corrections = earlier.history.corrections if earlier and not skills else skills
-    known = stored_labels(out) or (stored_labels(earlier.run) if earlier else [])
-    corpus = Corpus.read(data, labels, corrections, skip, recipe.work_only, known)
+    known_labels = stored_labels(out) or (stored_labels(earlier.run) if earlier else [])
+    corpus = Corpus.read(data, labels, corrections, skipped, recipe.work_only, known_labels)
     plan = make_plan(corpus, backbone, recipe, base, tiny, cameras, accelerator.device.type, earlier)
-    select = "last" if select == "held-out" and not plan.held_out else select
+    if select == "held-out" and not plan.held_out:
+        select = "last"
     validator = None if select in ("held-out", "last") else _benchmark_validator(select, plan)
     summary = plan.describe() | {"select": select, "policy": str(out / POLICY)}
     say(_plan_text(summary, plan.outlook.lines))
@@ -114,32 +105,58 @@ def train(
         episodes=len(corpus.recordings),
         held_out=list(plan.held_out),
     )
-    main = accelerator.is_main_process
-    with claim(out, RUN_FILE, record, _ANOTHER_RUN) if main else nullcontext():
+    is_main = accelerator.is_main_process
+    with claim(out, RUN_FILE, record, _ANOTHER_RUN) if is_main else nullcontext():
         finished = (out / POLICY).is_dir()
         accelerator.wait_for_everyone()
         if finished:
             say(f"{out} already holds this run, finished. Nothing is changed.")
         else:
-            if main and not (out / LABELS_FILE).exists():
+            if is_main and not (out / LABELS_FILE).exists():
                 corpus.labels.write(out / LABELS_FILE)
             trainer = Trainer(plan, out, accelerator, keep_checkpoints)
             trainer.fit(trainer.held_out_score if select == "held-out" else validator, log)
-    if push_to_hub and main:
+    if push_to_hub and is_main:
         upload(out, push_to_hub)
     return summary
 
 
-def _benchmark_validator(name: str, plan: Plan) -> Validator:
+def _inherited_settings(
+    backbone: str, base: str | None, earlier: EarlierRun | None, begun: RunRecord | None
+) -> dict[str, Any]:
+    """What takes the place of today's defaults: the settings of the weights that it starts from, and then its own."""
+    inherited = {}
+    if earlier:
+        inherited = earlier.settings()
+    elif base:
+        inherited = backbone_class(backbone).settings_of(base)
+    if begun and begun.backbone == backbone:
+        inherited |= {name: value for name, value in begun.recipe.items() if name not in begun.given}
+    return inherited
+
+
+def _accelerator() -> Accelerator:
+    return Accelerator(
+        cpu=hardware.choose_device().type == "cpu",
+        kwargs_handlers=[
+            DistributedDataParallelKwargs(find_unused_parameters=True, gradient_as_bucket_view=True),
+            InitProcessGroupKwargs(backend=None, timeout=_LONGEST_VALIDATION),
+        ],
+    )
+
+
+def _benchmark_validator(select: str, plan: Plan) -> Validator:
+    """Success in validation scenes. Undemonstrated combinations are looked at only for "BENCHMARK:all"."""
     from lerobot_craft.sim.interface import get_benchmark
     from lerobot_policy_craft.evaluation.players import LocalPlayer, fit
     from lerobot_policy_craft.evaluation.rollouts import roll_out, schedule
 
-    benchmark = get_benchmark(name)
+    benchmark = get_benchmark(select.removesuffix(":all"))
+    combinations = benchmark.combinations if select.endswith(":all") else benchmark.demonstrated
     fit(plan.config, {}, benchmark.robot)
 
     def success(actor: Actor) -> float:
-        rollouts = schedule(benchmark, "validation", VALIDATION_SCENES, [0])
+        rollouts = schedule(benchmark, "validation", VALIDATION_SCENES, [0], combinations=combinations)
         roll_out(LocalPlayer(actor, benchmark.robot), rollouts)
         return sum(rollout.success for rollout in rollouts) / len(rollouts)
 

@@ -3,8 +3,8 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from itertools import accumulate, groupby, pairwise
 from pathlib import Path
 from random import Random
@@ -23,7 +23,7 @@ from lerobot_craft.segmentation.phases import PhaseFinder, Phases
 from lerobot_craft.skills.catalogue import Catalogue
 from lerobot_craft.skills.corrections import Corrections
 from lerobot_craft.skills.coverage import Coverage
-from lerobot_craft.skills.instruction import Instruction, Skill
+from lerobot_craft.skills.instruction import Instruction, Skill, Task
 from lerobot_craft.skills.labels import EpisodeLabels, Labels, Segment
 
 _MOST_HELD_OUT = 25  # For each instruction.
@@ -40,6 +40,8 @@ class Corpus:
     motion: MotionSegmenter
     work_only: bool = True
     """Whether waits, failed grasps and the way home are left out."""
+    held_out: frozenset[int] = frozenset()
+    """Episodes that are read like the others, and on which nothing is trained, measured or fitted."""
 
     @classmethod
     def read(
@@ -104,7 +106,12 @@ class Corpus:
 
     @cached_property
     def phase_finder(self) -> PhaseFinder:
-        return PhaseFinder(self.recordings, self._segments, self.motion, self.dataset)
+        return PhaseFinder(self.recordings, self._segments, self.motion, self.dataset, self._training)
+
+    @cached_property
+    def _training(self) -> list[int]:
+        """The places in `recordings` of those that are not held out."""
+        return [place for place, r in enumerate(self.recordings) if r.episode.index not in self.held_out]
 
     @cached_property
     def phases(self) -> list[Phases]:
@@ -114,7 +121,9 @@ class Corpus:
     def timeline(self) -> Timeline:
         if not self.work_only:
             return Timeline.as_recorded(self.action, self.episodes)
-        moving = np.concatenate([found.moving for found in self.phases])
+        moving = np.concatenate(
+            [np.flatnonzero(self.phases[n].moving) + self.episodes[n].start for n in self._training]
+        )
         is_step = step_dimensions(self.state[moving], self.action[moving], self.grippers[ACTION])
         return Timeline.of_work(self.action, self.episodes, self.phases, is_step)
 
@@ -127,7 +136,7 @@ class Corpus:
     def coverage(self) -> Coverage:
         return self.catalogue.coverage(self.instructions)
 
-    @property
+    @cached_property
     def instructions(self) -> list[Instruction]:
         return list(dict.fromkeys(stretch.instruction for episode in self.stretches.values() for stretch in episode))
 
@@ -164,8 +173,7 @@ class Corpus:
             return kept or [span[-1]]
 
         if segments := self._segments[number]:
-            task = tuple(Skill(segment.operation, segment.entity) for segment in segments)
-            instruction = self.catalogue.resolve(recording.instruction, task)
+            instruction = self.catalogue.resolve(recording.instruction, _task(segments))
             for step, (segment, target) in enumerate(zip(segments, phases.targets, strict=True)):
                 span = episode[segment.start : segment.end]
                 yield Stretch(span, frames_in(span), episode, instruction, step, episode[target])
@@ -176,21 +184,23 @@ class Corpus:
             yield Stretch(span, frames_in(span), episode, self.catalogue.resolve(text))
             start = span.stop
 
-    def hold_out(self, share: float, seen: Collection[str] = ()) -> list[int]:
-        """The same episodes for every method and seed. An instruction with few episodes keeps them all.
+    def holding_out(self, share: float, seen: Collection[str] = ()) -> "Corpus":
+        """With the same episodes held out for every method and seed. A task with few episodes keeps them all.
 
         Recordings whose digest is in `seen` have been trained on already, so they are never held out.
         """
         groups = defaultdict(list)
-        for recording in self.recordings:
-            instruction = self.stretches[recording.episode.index][0].instruction
+        resolve = cache(self.catalogue.resolve)
+        for recording, segments in zip(self.recordings, self._segments, strict=True):
+            instruction = resolve(recording.instruction, _task(segments) or None)
             groups[instruction.skills or instruction.text].append(recording)
         rng = Random(0)
         held_out = []
         for group in groups.values():
             unseen = [recording.episode.index for recording in group if not seen or recording.digest not in seen]
-            held_out += rng.sample(unseen, min(int(share * len(group) + 0.5), _MOST_HELD_OUT, len(unseen)))
-        return sorted(held_out)
+            wanted = int(share * len(group) + 0.5)
+            held_out += rng.sample(unseen, min(wanted, _MOST_HELD_OUT, len(unseen), len(group) - 1))
+        return replace(self, held_out=frozenset(held_out))
 
     def statistics(self, stretches: Sequence[Stretch]) -> dict[str, dict[str, np.ndarray]]:
         """Computed from these frames, never read: stored ones may be missing or stale, or count skipped episodes.
@@ -215,6 +225,10 @@ class Corpus:
         stretches = [(s.span, s.instruction, s.step) for episode in self.stretches.values() for s in episode]
         content = ([recording.digest for recording in self.recordings], stretches, self.catalogue.corrections.exclude)
         return hashlib.sha256(repr(content).encode()).hexdigest()[:16]
+
+
+def _task(segments: Sequence[Segment]) -> Task:
+    return tuple(Skill(segment.operation, segment.entity) for segment in segments)
 
 
 def _usable(dataset: Dataset, recordings: list[Recording], skip: Collection[int] | None) -> list[Recording]:

@@ -20,8 +20,8 @@ class Stretch:
     instruction: Instruction
     step: int | None = None
     """Which of the instruction's skills this is."""
-    target: int | None = None
-    """The frame in which the arm grasps, lets go or turns back."""
+    target: int = -1
+    """For an execution, the frame in which the arm grasps, lets go or turns back."""
 
     @property
     def skill(self) -> Skill:

@@ -49,7 +49,7 @@ class Timeline:
                 following[finished] = finished
         return cls(actions, following)
 
-    def chunks(self, frames: Sequence[int], steps: int) -> tuple[np.ndarray, np.ndarray]:
+    def chunks(self, frames: Sequence[int] | np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
         """The (frame, step) frames of the chunk that starts at each, and a mask that is True until it is cut.
 
         A chunk that is cut repeats its last frame.

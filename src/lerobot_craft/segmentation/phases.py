@@ -19,7 +19,8 @@ from lerobot_craft.segmentation.gripper import signals
 from lerobot_craft.segmentation.motion import MAY_GRASP, MotionSegmenter
 from lerobot_craft.skills.labels import Segment
 
-_RESPONSE_S = (0.05, 0.15)  # A command shows in the state during this time after it.
+_RESPONSE_FROM_S = 0.05  # A command shows in the state between these times after it.
+_RESPONSE_UNTIL_S = 0.15
 _WAITING_SPEED = 0.15  # Of the ordinary speed.
 _CREEP_S = 0.04  # A slower move still counts, with one frame for the distance that this time ordinarily covers.
 _SET_OUT_S = 0.15  # The arm has set out once it is this far from its first pose, at ordinary speed.
@@ -74,22 +75,26 @@ class PhaseFinder:
         labels: Sequence[Sequence[Segment]],
         motion: MotionSegmenter,
         dataset: Dataset,
+        measured: Sequence[int],
     ) -> None:
-        self._fps = fps = dataset.fps
+        """Sizes are measured on the recordings at the places `measured` in the list."""
+        self._measured = measured
+        self._fps = dataset.fps
         self._motion = motion
         self._signals = [signals(recording) for recording in recordings]
         self._labels = labels
-        self._soon, later = (round(seconds * fps) for seconds in _RESPONSE_S)
-        self._later = max(later, self._soon + 1)
+        self._soon = round(_RESPONSE_FROM_S * dataset.fps)
+        self._later = max(round(_RESPONSE_UNTIL_S * dataset.fps), self._soon + 1)
 
         self.arm = [dimension for dimension in motion.arm_dimensions if dimension < dataset.widths[STATE]]
         """The dimensions of the state that say where the arm is."""
         joined = np.concatenate(self._signals)
         starts = np.cumsum([len(values) for values in self._signals])[:-1]
         self._paths = np.split(seamless(joined[:, self.arm]), starts)
-        self._gripper_ranges = np.ptp(joined[:, motion.gripper_dimensions], axis=0).clip(1e-12)
+        grippers = np.concatenate([self._signals[number][:, motion.gripper_dimensions] for number in measured])
+        self._gripper_ranges = np.ptp(grippers, axis=0).clip(1e-12)
 
-        self.speed = _ordinary(np.concatenate([self._speeds(path) for path in self._paths]))
+        self.speed = _ordinary(np.concatenate([self._speeds(self._paths[number]) for number in measured]))
         """Half of all the distance is covered more slowly than this, in the arm's units a second."""
         self._grasps = [self._find_grasps(values) for values in self._signals]
         self._targets = [self._find_targets(number) for number in range(len(recordings))]
@@ -197,11 +202,11 @@ class PhaseFinder:
     def _spacing(self) -> float:
         poses = []
         skills = []
-        for path, segments, targets in zip(self._paths, self._labels, self._targets, strict=True):
-            poses += [path[target] for target in targets]
-            skills += [(segment.operation, segment.entity) for segment in segments]
+        for number in self._measured:
+            poses += [self._paths[number][target] for target in self._targets[number]]
+            skills += [(segment.operation, segment.entity) for segment in self._labels[number]]
         if len(set(skills)) < 2 or not self.arm:
-            return float(np.median([_distances(path, 0).max() for path in self._paths]))
+            return float(np.median([_distances(self._paths[number], 0).max() for number in self._measured]))
         sample = np.random.default_rng(0).permutation(len(poses))[:_MOST_TARGETS]
         numbers = np.unique(skills, axis=0, return_inverse=True)[1].reshape(-1, 1)
         different = pdist(numbers[sample]) > 0
@@ -213,7 +218,7 @@ class PhaseFinder:
 
         With an object in the hand, or no labels to say what the work is, every move counts.
         """
-        last_move = int(np.flatnonzero(moving).max(initial=len(moving) - 1 if not moving.any() else 0))
+        last_move = int(np.flatnonzero(moving)[-1]) if moving.any() else len(moving) - 1
         if not self._labels[number] or not self.speed:
             return last_move + 1
         segment = self._labels[number][-1]

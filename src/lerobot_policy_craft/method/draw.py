@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from lerobot_craft.corpus.stretch import Stretch
 from lerobot_craft.skills.instruction import Skill
-from lerobot_policy_craft.method.losses import Transfer
+from lerobot_policy_craft.method.batch import Transfer
 
 
 class Row(NamedTuple):
@@ -31,7 +31,7 @@ class Counterfactual(NamedTuple):
 
 @dataclass
 class Draw:
-    """A batch by number, before any pixels are read. `method.losses.Batch` explains the fields that it shares."""
+    """A batch by number, before any pixels are read. `Batch` explains the fields that it shares."""
 
     rows: list[Row] = field(default_factory=list)
     comparisons: list[list[int]] = field(default_factory=list)

@@ -4,16 +4,16 @@ import math
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import accumulate, chain, zip_longest
+from itertools import accumulate, chain, cycle, islice, zip_longest
 from random import Random
 from typing import Protocol
 
 from lerobot_craft.corpus.stretch import Stretch
 from lerobot_craft.skills.coverage import Coverage
 from lerobot_craft.skills.instruction import Skill
+from lerobot_policy_craft.method.batch import NO_SAMPLE
 from lerobot_policy_craft.method.draw import Counterfactual, Draw, Row
 from lerobot_policy_craft.method.interface import PAPER_TERMS, Method
-from lerobot_policy_craft.method.losses import NO_SAMPLE
 
 
 class Sampling(Protocol):
@@ -28,111 +28,138 @@ class Sampling(Protocol):
 
 
 class Sampler:
-    """A draw depends on its generator alone, so a resumed or distributed run sees the same batches."""
+    """A draw depends on its generator alone, so a resumed or distributed run sees the same batches.
+
+    A method with any of CRAFT's terms gets batches that are balanced by skill. Frames with no skill label, and all
+    frames under plain fine-tuning, are drawn evenly.
+    """
 
     def __init__(self, stretches: Sequence[Stretch], coverage: Coverage, method: Method, recipe: Sampling) -> None:
-        self.coverage = coverage
-        self.recipe = recipe
-        self.terms = set(recipe.weights).intersection(PAPER_TERMS)
+        self._coverage = coverage
         self._method = method
-        balanced = bool(self._method.terms)
+        self._recipe = recipe
+        self._terms = set(recipe.weights).intersection(PAPER_TERMS)
         self.executions: dict[Skill, list[Stretch]] = defaultdict(list)
-        self._plain = []
+        self._unbalanced: list[Stretch] = []
         for stretch in stretches:
-            if balanced and stretch.step is not None:
+            if method.terms and stretch.step is not None:
                 self.executions[stretch.skill].append(stretch)
             else:
-                self._plain.append(stretch)
-        self._plain_ends = list(accumulate(len(stretch.frames) for stretch in self._plain))
-        self._plain_share = sum(len(s.frames) for s in self._plain) / sum(len(s.frames) for s in stretches)
-        self._rivals: dict[str, list[Skill]] = defaultdict(list)
+                self._unbalanced.append(stretch)
+        lengths = [len(stretch.frames) for stretch in self._unbalanced]
+        self._unbalanced_ends = list(accumulate(lengths))
+        self._unbalanced_share = sum(lengths) / sum(len(stretch.frames) for stretch in stretches)
+        self._skills_by_operation: dict[str, list[Skill]] = defaultdict(list)
         for skill in self.executions:
-            self._rivals[skill.operation].append(skill)
+            self._skills_by_operation[skill.operation].append(skill)
 
     def draw(self, rng: Random) -> Draw:
-        size = self.recipe.batch_size
-        plain = int(self._plain_share * size + rng.random())
-        if self.executions and plain > (most := max(size - 2 * self.recipe.samples_per_skill, 0)):
-            # Too few labelled frames to fill their share with two skills: give them some of the batches instead.
-            plain = size if rng.random() < (self._plain_share * size - most) / (size - most) else most
         draw = Draw()
-        rows_of: dict[Skill, range] = {}
-        skills = self._skills(rng, (size - plain) // self.recipe.samples_per_skill) if plain < size else []
-        for number, skill in enumerate(skills):
-            count = (size - plain + number) // len(skills)
-            pool = self.executions[skill]
-            rows_of[skill] = range(len(draw.rows), len(draw.rows) + count)
-            for stretch in (rng.sample(pool, min(count, len(pool))) * count)[:count]:
-                draw.rows.append(self.row(stretch, rng))
-        labelled = len(draw.rows)
+        size = self._recipe.batch_size
+        rows_by_skill = self._add_balanced_rows(draw, size - self._unbalanced_count(rng), rng)
         while len(draw.rows) < size:
-            stretch = self._plain[bisect_right(self._plain_ends, rng.randrange(self._plain_ends[-1]))]
-            draw.rows.append(self.row(stretch, rng))
-        for row in range(labelled):
-            skill = draw.rows[row].stretch.skill
-            rivals = [other for other in rows_of if other.operation == skill.operation and other != skill]
-            if "skill" in self.terms:
-                self._compare(draw, row, rows_of[skill], [rows_of[other] for other in rivals], rng)
-            self._counterfactuals(draw, row, {other.entity: rows_of[other] for other in rivals}, rng)
+            place = rng.randrange(self._unbalanced_ends[-1])
+            draw.rows.append(self.row(self._unbalanced[bisect_right(self._unbalanced_ends, place)], rng))
+
+        for skill, rows in rows_by_skill.items():
+            rivals = {other.entity: rows_by_skill[other] for other in rows_by_skill if _are_rivals(skill, other)}
+            for row in rows:
+                if "skill" in self._terms:
+                    self._add_comparison(draw, row, rows, list(rivals.values()), rng)
+                self._add_counterfactuals(draw, row, rivals, rng)
         return draw
 
     def row(self, stretch: Stretch, rng: Random) -> Row:
-        return Row(rng.choice(stretch.frames), stretch, [self._method.wording(stretch.instruction, stretch.step)])
+        text = self._method.wording(stretch.instruction, stretch.step)
+        return Row(rng.choice(stretch.frames), stretch, [text])
 
     def feeds(self) -> set[str]:
         """The paper's terms for which this data has examples."""
         terms = set()
         for skill, stretches in self.executions.items():
-            rivals = [other.entity for other in self._rivals[skill.operation] if other != skill]
-            if rivals and len(stretches) > 1:
+            if len(self._skills_by_operation[skill.operation]) > 1 and len(stretches) > 1:
                 terms.add("skill")
-            for stretch in {(s.instruction.text, s.step): s for s in stretches}.values():
-                if terms >= self.terms:
-                    return self.terms
-                if any(self.options(stretch, entity) for entity in rivals):
+            distinct = {(stretch.instruction.text, stretch.step): stretch for stretch in stretches}
+            for stretch in distinct.values():
+                if terms >= self._terms:
+                    return set(self._terms)
+                if self.alternatives(stretch):
                     terms.add("change")
                 if self.options(stretch, skill.entity):
                     terms.add("preserve")
-        return terms & self.terms
+        return terms & self._terms
 
-    def _skills(self, rng: Random, room: int) -> list[Skill]:
+    def alternatives(self, stretch: Stretch) -> list[Skill]:
+        """The other skills that a counterfactual can ask for in this execution."""
+        skills = self._skills_by_operation[stretch.skill.operation]
+        return [skill for skill in skills if skill != stretch.skill and self.options(stretch, skill.entity)]
+
+    def options(self, stretch: Stretch, entity: str) -> list[str]:
+        """The counterfactual instructions that name `entity` for this execution."""
+        return self._coverage.counterfactuals(stretch.instruction, stretch.step, entity, self._method.rewrites_past)
+
+    def _unbalanced_count(self, rng: Random) -> int:
+        """How many of a batch's rows go to such frames. On average they keep their share of the data."""
+        size = self._recipe.batch_size
+        expected = self._unbalanced_share * size
+        count = int(expected + rng.random())
+        room = max(size - 2 * self._recipe.samples_per_skill, 0)  # Beside two skills.
+        if not self.executions or count <= room:
+            return count
+        # There are too few labelled frames to put two skills in every batch, so some batches get none.
+        return size if rng.random() < (expected - room) / (size - room) else room
+
+    def _add_balanced_rows(self, draw: Draw, count: int, rng: Random) -> dict[Skill, range]:
+        """Share `count` rows out among the skills, each row from another execution where there are enough."""
+        skills = self._choose_skills(count // self._recipe.samples_per_skill, rng) if count else []
+        rows_by_skill = {}
+        for number, skill in enumerate(skills):
+            share = (count + number) // len(skills)  # The last skills take the remainder.
+            executions = self.executions[skill]
+            chosen = rng.sample(executions, min(share, len(executions)))
+            rows_by_skill[skill] = range(len(draw.rows), len(draw.rows) + share)
+            draw.rows += [self.row(stretch, rng) for stretch in islice(cycle(chosen), share)]
+        return rows_by_skill
+
+    def _choose_skills(self, room: int, rng: Random) -> list[Skill]:
         """Every skill if all fit. Otherwise random groups that share an operation, so that each has negatives."""
         if len(self.executions) <= room:
             return list(self.executions)
         groups = []
-        for skills in self._rivals.values():
-            shuffled, count = rng.sample(skills, len(skills)), math.ceil(len(skills) / (self.recipe.negatives + 1))
-            groups += [shuffled[start::count] for start in range(count)]
+        for skills in self._skills_by_operation.values():
+            shuffled = rng.sample(skills, len(skills))
+            group_count = math.ceil(len(skills) / (self._recipe.negatives + 1))
+            groups += [shuffled[start::group_count] for start in range(group_count)]
         rng.shuffle(groups)
         return list(chain.from_iterable(groups))[:room]
 
-    def _compare(self, draw: Draw, row: int, same: range, rivals: list[range], rng: Random) -> None:
-        positives = [other for other in same if draw.rows[other].stretch is not draw.rows[row].stretch]
-        if positives and rivals:
-            # One negative from each rival skill before a second from any.
-            wanted = self.recipe.negatives
-            each = math.ceil(wanted / len(rivals))
-            chosen = [rng.sample(rows, min(each, len(rows))) for rows in rng.sample(rivals, min(wanted, len(rivals)))]
-            negatives = [other for turn in zip_longest(*chosen) for other in turn if other is not None]
-            draw.comparisons.append([row, rng.choice(positives), *(negatives + [NO_SAMPLE] * wanted)[:wanted]])
+    def _add_comparison(self, draw: Draw, anchor: int, same_skill: range, rivals: list[range], rng: Random) -> None:
+        """A positive from another execution of the anchor's skill, and negatives from rival skills (B.3.1)."""
+        positives = [row for row in same_skill if draw.rows[row].stretch is not draw.rows[anchor].stretch]
+        if not (positives and rivals):
+            return
+        wanted = self._recipe.negatives
+        from_each = math.ceil(wanted / len(rivals))
+        chosen_rivals = rng.sample(rivals, min(wanted, len(rivals)))
+        chosen = [rng.sample(rows, min(from_each, len(rows))) for rows in chosen_rivals]
+        # One negative from each rival skill before a second from any.
+        negatives = [row for turn in zip_longest(*chosen) for row in turn if row is not None][:wanted]
+        padding = [NO_SAMPLE] * (wanted - len(negatives))
+        draw.comparisons.append([anchor, rng.choice(positives), *negatives, *padding])
 
-    def _counterfactuals(self, draw: Draw, number: int, rivals: dict[str, range], rng: Random) -> None:
+    def _add_counterfactuals(self, draw: Draw, number: int, rivals: dict[str, range], rng: Random) -> None:
+        """One that preserves the row's skill, and one that changes it to a rival's in this batch (B.3.2)."""
         row = draw.rows[number]
         stretch = row.stretch
-        if "preserve" in self.terms and (texts := self.options(stretch, stretch.skill.entity)):
+        if "preserve" in self._terms and (texts := self.options(stretch, stretch.skill.entity)):
             draw.preserving.append((number, row.number_of(rng.choice(texts)), number))
         if entities := [entity for entity in rivals if self.options(stretch, entity)]:
             entity = rng.choice(entities)
             text = rng.choice(self.options(stretch, entity))
             draw.counterfactuals.append(Counterfactual(number, Skill(stretch.skill.operation, entity), text))
-            if "change" in self.terms:
+            if "change" in self._terms:
                 draw.changing.append((number, row.number_of(text), rng.choice(rivals[entity])))
 
-    def alternatives(self, stretch: Stretch) -> list[Skill]:
-        """The other skills that a counterfactual can ask for in this execution."""
-        rivals = [skill for skill in self._rivals[stretch.skill.operation] if skill != stretch.skill]
-        return [skill for skill in rivals if self.options(stretch, skill.entity)]
 
-    def options(self, stretch: Stretch, entity: str) -> list[str]:
-        """The counterfactual instructions that name `entity` for this execution."""
-        return self.coverage.counterfactuals(stretch.instruction, stretch.step, entity, self._method.rewrites_past)
+def _are_rivals(first: Skill, second: Skill) -> bool:
+    return first.operation == second.operation and first.entity != second.entity

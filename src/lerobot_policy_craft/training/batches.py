@@ -1,6 +1,5 @@
 """From a draw of frame numbers to the tensors of a batch."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from random import Random
 
@@ -11,16 +10,17 @@ from torch import Tensor
 from lerobot_craft.corpus.timeline import Timeline
 from lerobot_craft.data.dataset import ACTION, STATE
 from lerobot_policy_craft.backbones.seam import Backbone, Observation
+from lerobot_policy_craft.method.batch import Batch, Lesson
 from lerobot_policy_craft.method.draw import Draw
 from lerobot_policy_craft.method.extension import Additions, Extension, FrameSource, Targets
-from lerobot_policy_craft.method.losses import Batch, Lesson
 from lerobot_policy_craft.relative import RelativeActions
+from lerobot_policy_craft.training.normalisation import Normaliser
 
-type Normaliser = Callable[[str, np.ndarray], Tensor]
-"""From STATE or ACTION, and values in the dataset's units, to what the model reads."""
+SEED_BITS = 63  # The most that a PyTorch generator takes as a signed integer.
 
 
 def to_images(pixels: Tensor, device: torch.device) -> Tensor:
+    """From (batch, height, width, 3) uint8 to (batch, 3, height, width) from 0 to 1."""
     return pixels.to(device).permute(0, 3, 1, 2).float().div_(255)
 
 
@@ -45,7 +45,7 @@ class Batches:
         state = self.normalise(STATE, np.concatenate([self.state[numbers], *added.states]))
         window, valid = self.timeline.chunks(numbers, chunk)
         within = valid & (window < [[row.stretch.span.stop] for row in draw.rows])
-        generator = torch.Generator().manual_seed(rng.getrandbits(63))
+        generator = torch.Generator().manual_seed(rng.getrandbits(SEED_BITS))
         return Batch(
             observation=Observation(images, state.to(self.device)),
             instructions=[row.instructions for row in draw.rows] + [[text] for text in added.instructions],

@@ -18,11 +18,12 @@ from lerobot_policy_craft.training.optimiser import Optimiser
 
 class Checkpoints:
     def __init__(self, run: Path) -> None:
-        self._run, self._folder = run, run / CHECKPOINTS
+        self._run = run
+        self._folder = run / CHECKPOINTS
         self._state = self._folder / "state.pt"
 
     def history(self) -> History | None:
-        """That of the last checkpoint, if there is one."""
+        """The history at the last checkpoint, if there is one."""
         return History.model_validate_json(self._load()["history"]) if self._state.exists() else None
 
     def restore(self, optimiser: Optimiser) -> None:
@@ -51,8 +52,12 @@ class Checkpoints:
                 torch.save(optimiser.state_dict() | {"history": history.model_dump_json()}, scratch)
             history.write(self._run / HISTORY_FILE)
         for entry in self._folder.iterdir():
-            if entry not in (self._state, self._best(history.best_step)):
-                shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+            if entry in (self._state, self._best(history.best_step)):
+                continue
+            if entry.is_dir():
+                shutil.rmtree(entry)
+            else:
+                entry.unlink()
 
     def finish(self, history: History) -> None:
         with self._writing():

@@ -18,6 +18,7 @@ from lerobot_policy_craft.backbones.seam import Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.modeling_craft import CraftPolicy
 
+_READING = ("work_only",)
 _SHAPE = ("chunk_size", "skill_queries", "state_queries", "adapt", "input_features", "output_features")
 
 
@@ -31,16 +32,22 @@ class EarlierRun:
         self.history = History.read(run / HISTORY_FILE)
         self.config: CraftConfig = PreTrainedConfig.from_pretrained(self._policy, cli_overrides=["--device=cpu"])
 
+    def settings(self) -> dict[str, Any]:
+        """Its recipe. The way in which recordings are read is today's, unless its command chose one."""
+        by_default = set(_READING) - set(self.record.given)
+        return {name: value for name, value in self.record.recipe.items() if name not in by_default}
+
     def with_its_datasets(self, sources: Sources) -> Dataset:
         """The given datasets, and after them those of this run that they do not hold already."""
         given = Dataset(sources)
         lacking = set(self.history.trained_on) - {recording.digest for recording in given.recordings()}
         roots = list(given.roots)
         for root in map(Path, self.history.datasets):
-            if lacking and root.is_dir() and root not in map(Path.resolve, roots):
-                if found := lacking & {recording.digest for recording in Dataset(root).recordings()}:
-                    roots.append(root)
-                    lacking -= found
+            if not lacking or not root.is_dir() or root in map(Path.resolve, roots):
+                continue
+            if found := lacking & {recording.digest for recording in Dataset(root).recordings()}:
+                roots.append(root)
+                lacking -= found
         if lacking:
             raise CraftError(
                 f"{len(lacking)} of the episodes that {self.run} learned from (in {self.history.dataset}) are not "

@@ -1,41 +1,35 @@
 """Everything that can be decided and checked about a run before any weights load."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
 from lerobot.configs import FeatureType, NormalizationMode, PolicyFeature
-from lerobot.processor import NormalizerProcessorStep, PolicyProcessorPipeline, TransitionKey, create_transition
-from torch import Tensor
+from lerobot.processor import PolicyProcessorPipeline
 
 from lerobot_craft.corpus.corpus import Corpus
 from lerobot_craft.corpus.stretch import Stretch
 from lerobot_craft.data.dataset import ACTION, STATE
 from lerobot_craft.data.origin import ORIGIN_FILE, Origin
 from lerobot_craft.errors import CraftError
-from lerobot_craft.skills.instruction import Instruction
 from lerobot_craft.skills.phrasebook import Phrasebook
 from lerobot_policy_craft.backbones import backbone_class
 from lerobot_policy_craft.backbones.seam import Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.method.extension import Extension, Material, Outlook
+from lerobot_policy_craft.method.interface import Method
 from lerobot_policy_craft.method.registry import extension_of, get_method
 from lerobot_policy_craft.method.sampler import Sampler
 from lerobot_policy_craft.processor_craft import make_craft_pre_post_processors
-from lerobot_policy_craft.relative import RelativeActions
 from lerobot_policy_craft.runtime.cameras import match_cameras
-from lerobot_policy_craft.training.batches import Normaliser
 from lerobot_policy_craft.training.earlier import EarlierRun
+from lerobot_policy_craft.training.normalisation import Normaliser, fit_relative_actions, normaliser_of
 from lerobot_policy_craft.training.recipe import Recipe
 
 _MOST_COUNTED = 100_000
-_MOST_FITTED = 20_000
+_SIMULATOR_FIELDS = {"benchmark", "image_size", "meshes", "mujoco", "renderer"}
 
 
 @dataclass(frozen=True)
@@ -62,6 +56,7 @@ class Plan:
         return (self.sampler.feeds() | self.outlook.fed) & self.recipe.weights.keys()
 
     def describe(self) -> dict[str, Any]:
+        """The plan as `craft train --json` prints it."""
         corpus = self.corpus
         recipe = self.recipe
         fed = self.fed
@@ -93,18 +88,6 @@ class Plan:
         }
 
 
-def in_standard_words(corpus: Corpus) -> tuple[Phrasebook, dict[int, list[Stretch]]]:
-    """Each episode's stretches, under the one wording that the policy will read for that kind of task."""
-    catalogue = corpus.catalogue
-    aliases = {other: name for name, others in catalogue.corrections.aliases.items() for other in others}
-    phrasebook = Phrasebook.of(corpus.instructions, aliases | catalogue.look_alikes)
-    standard = cache(phrasebook.standard)
-    return phrasebook, {
-        index: [replace(stretch, instruction=standard(stretch.instruction)) for stretch in episode]
-        for index, episode in corpus.stretches.items()
-    }
-
-
 def make_plan(
     corpus: Corpus,
     backbone: str,
@@ -115,119 +98,119 @@ def make_plan(
     device: str,
     earlier: EarlierRun | None = None,
 ) -> Plan:
+    """Hold episodes out, settle the wording and the model, and fit all that needs no gradient."""
     adapter = backbone_class(backbone)
     method = get_method(recipe.method)
-    dataset = corpus.dataset
-    phrasebook, episodes = in_standard_words(corpus)
-    seen = set(earlier.history.trained_on) if earlier else set()
-    held_out = {index: episodes.pop(index) for index in corpus.hold_out(recipe.held_out, seen)}
+    corpus = corpus.holding_out(recipe.held_out, set(earlier.history.trained_on) if earlier else ())
+    phrasebook = Phrasebook.of(corpus.instructions, _aliases(corpus))
+    episodes = _in_standard_words(corpus, phrasebook)
+    held_out = {index: episodes.pop(index) for index in sorted(corpus.held_out)}
     stretches = [stretch for episode in episodes.values() for stretch in episode]
     sampler = Sampler(stretches, corpus.coverage, method, recipe)
 
-    instructions = corpus.instructions
-    entities = sorted({skill.entity for instruction in instructions for skill in instruction.skills})
-    texts = {instruction.text for instruction in instructions}
-    texts |= {method.wording(stretch.instruction, stretch.step) for stretch in stretches}
-    if earlier:
-        source = earlier.source(sorted(texts) + entities)
-    else:
-        source = adapter.source(base, tiny, sorted(texts) + entities, recipe.sizes)
+    texts = _vocabulary(corpus, stretches, method)
+    source = earlier.source(texts) if earlier else adapter.source(base, tiny, texts, recipe.sizes)
     if recipe.adapt != "full" and not (source.base or earlier):
         raise CraftError(f"--adapt {recipe.adapt} would keep random weights fixed. Use a pretrained --base, or full.")
+    wanted_cameras = list(earlier.config.camera_slots) if earlier else cameras
+    slots = match_cameras(list(corpus.dataset.cameras), source.cameras, wanted_cameras)
+    config = _config(corpus, backbone, recipe, source, slots, device)
+    config.phrasebook = phrasebook.to_json()
+    if earlier:
+        earlier.require_same_shape(config)
+    adapter.check(config.spec, source.tokenizer, _longest_texts(corpus, stretches, source))
 
-    wanted = list(earlier.config.camera_slots) if earlier else cameras
-    slots = match_cameras(list(dataset.cameras), source.cameras, wanted)
+    statistics = earlier.statistics() if earlier else corpus.statistics(stretches)
+    processors = make_craft_pre_post_processors(config, statistics)
+    normalise = normaliser_of(processors[0])
+    if earlier:
+        config.relative_actions = earlier.config.relative_actions
+    elif recipe.relative_actions:
+        config.relative_actions = fit_relative_actions(corpus, stretches, recipe.chunk_size, normalise)
+    config.calibration = method.calibrate(corpus, normalise(STATE, corpus.state))
+    extension = extension_of(method, Material(corpus, sampler, set(recipe.weights), recipe.chunk_size, list(slots)))
+
+    plan = Plan(corpus, recipe, source, config, sampler, extension, held_out, processors, normalise, earlier)
+    if recipe.weights and not plan.fed:
+        raise CraftError(
+            f"This data has no examples for the losses of {recipe.method}, which need two labelled skills that share "
+            "an operation and differ in their entity. Run `craft audit` to see what is missing, or use --method ft."
+        )
+    return plan
+
+
+def _aliases(corpus: Corpus) -> dict[str, str]:
+    """Each other name for an entity, with the entity."""
+    catalogue = corpus.catalogue
+    given = {other: name for name, others in catalogue.corrections.aliases.items() for other in others}
+    return given | catalogue.look_alikes
+
+
+def _in_standard_words(corpus: Corpus, phrasebook: Phrasebook) -> dict[int, list[Stretch]]:
+    """Each episode's stretches, under the one wording that the policy will read for that kind of task."""
+    standard = cache(phrasebook.standard)
+    return {
+        index: [replace(stretch, instruction=standard(stretch.instruction)) for stretch in episode]
+        for index, episode in corpus.stretches.items()
+    }
+
+
+def _vocabulary(corpus: Corpus, stretches: Sequence[Stretch], method: Method) -> list[str]:
+    """Texts that hold every word which the model may have to read."""
+    texts = {instruction.text for instruction in corpus.instructions}
+    texts |= {method.wording(stretch.instruction, stretch.step) for stretch in stretches}
+    entities = {skill.entity for instruction in corpus.instructions for skill in instruction.skills}
+    return sorted(texts) + sorted(entities)
+
+
+def _config(
+    corpus: Corpus, backbone: str, recipe: Recipe, source: Source, slots: dict[str, str], device: str
+) -> CraftConfig:
+    adapter = backbone_class(backbone)
+    dataset = corpus.dataset
     inputs = {camera: PolicyFeature(FeatureType.VISUAL, (3, *dataset.cameras[camera])) for camera in slots}
     if dataset.widths[STATE]:
         inputs[STATE] = PolicyFeature(FeatureType.STATE, (dataset.widths[STATE],))
-    queries = bool(method.terms) or not adapter.has_original_interface
-    as_written = corpus.catalogue.instructions
-    config = CraftConfig(
+    normalisation = {
+        "VISUAL": NormalizationMode.IDENTITY,
+        "STATE": adapter.normalization,
+        "ACTION": adapter.normalization,
+    }
+    has_queries = bool(get_method(recipe.method).terms) or not adapter.has_original_interface
+    skills = {skill for instruction in corpus.instructions for skill in instruction.skills}
+    as_written = [corpus.catalogue.instructions[instruction.text] for instruction in corpus.instructions]
+    skills |= {skill for instruction in as_written for skill in instruction.skills}
+    origin = dataset.roots[0] / ORIGIN_FILE
+    return CraftConfig(
         device=device,
         backbone=backbone,
         method=recipe.method,
         adapt=recipe.adapt,
         architecture=source.architecture,
-        skill_queries=recipe.skill_queries * queries,
-        state_queries=recipe.state_queries * queries,
+        skill_queries=recipe.skill_queries if has_queries else 0,
+        state_queries=recipe.state_queries if has_queries else 0,
         chunk_size=recipe.chunk_size,
         n_action_steps=recipe.executed_steps,
         input_features=inputs,
         output_features={ACTION: PolicyFeature(FeatureType.ACTION, (dataset.widths[ACTION],))},
-        normalization_mapping={"VISUAL": NormalizationMode.IDENTITY}
-        | dict.fromkeys(("STATE", "ACTION"), adapter.normalization),
+        normalization_mapping=normalisation,
         action_feature_names=dataset.names(ACTION) if all(dataset.names(ACTION)) else None,
         camera_slots=slots,
         data=corpus.digest(),
-        simulator=_simulator(dataset.roots[0] / ORIGIN_FILE),
-        instructions=[instruction.text for instruction in instructions],
-        phrasebook=phrasebook.to_json(),
-        skills=sorted(map(list, {s for i in instructions for s in (*i.skills, *as_written[i.text].skills)})),
+        simulator=Origin.read(origin).model_dump(include=_SIMULATOR_FIELDS) if origin.is_file() else {},
+        instructions=[instruction.text for instruction in corpus.instructions],
+        skills=sorted(map(list, skills)),
     )
-    if earlier:
-        earlier.require_same_shape(config)
-    read = list(dict.fromkeys(stretch.instruction for stretch in stretches))
-    adapter.check(config.spec, source.tokenizer, _longest_texts(corpus, read, source))
-
-    statistics = earlier.statistics() if earlier else corpus.statistics(stretches)
-    processors = make_craft_pre_post_processors(config, statistics)
-    normalise = _normaliser(processors[0])
-    if earlier:
-        config.relative_actions = earlier.config.relative_actions
-    elif recipe.relative_actions:
-        config.relative_actions = _relative_actions(corpus, stretches, recipe.chunk_size, normalise)
-    config.calibration = method.calibrate(corpus, normalise(STATE, corpus.state))
-    extension = extension_of(method, Material(corpus, sampler, set(recipe.weights), recipe.chunk_size, list(slots)))
-    plan = Plan(corpus, recipe, source, config, sampler, extension, held_out, processors, normalise, earlier)
-    if recipe.weights and not plan.fed:
-        raise CraftError(
-            f"This data feeds none of the losses of {recipe.method}, which need two labelled skills that share an "
-            "operation and differ in their entity. Run `craft audit` to see what is missing, or use --method ft."
-        )
-    return plan
 
 
-def _normaliser(preprocessor: PolicyProcessorPipeline) -> Normaliser:
-    """The step that the deployed policy uses, so that the two cannot disagree.
-
-    It is copied, because it moves its statistics to the device of each input, and batches are made on the CPU.
-    """
-    step = deepcopy(next(step for step in preprocessor.steps if isinstance(step, NormalizerProcessorStep)))
-
-    def normalise(key: str, values: np.ndarray) -> Tensor:
-        tensor = torch.from_numpy(values)
-        if key == ACTION:
-            return step(create_transition(action=tensor))[TransitionKey.ACTION]
-        return step(create_transition(observation={STATE: tensor}))[TransitionKey.OBSERVATION][STATE]
-
-    return normalise
-
-
-def _relative_actions(
-    corpus: Corpus, stretches: Sequence[Stretch], chunk_size: int, normalise: Normaliser
-) -> dict[str, list] | None:
-    frames = np.concatenate([stretch.frames for stretch in stretches])
-    frames = frames[:: len(frames) // _MOST_FITTED + 1]
-    window, _ = corpus.timeline.chunks(frames, chunk_size)
-    state = normalise(STATE, corpus.state[frames])
-    relative = RelativeActions.fit(state, normalise(ACTION, corpus.timeline.actions[window]), corpus.grippers[ACTION])
-    return relative.to_json() if relative else None
-
-
-def _simulator(origin: Path) -> dict[str, Any]:
-    names = {"benchmark", "image_size", "meshes", "mujoco", "renderer"}
-    return Origin.read(origin).model_dump(include=names) if origin.is_file() else {}
-
-
-def _longest_texts(corpus: Corpus, instructions: Sequence[Instruction], source: Source) -> list[str]:
+def _longest_texts(corpus: Corpus, stretches: Sequence[Stretch], source: Source) -> list[str]:
     """Each instruction, and its counterfactual with the most tokens."""
     texts = []
-    for instruction in instructions:
-        longest = tuple(
-            skill._replace(entity=max(corpus.coverage.choices(instruction.skills, step), key=source.count_tokens))
-            if instruction.mentions.get(skill.entity)
-            else skill
-            for step, skill in enumerate(instruction.skills)
-        )
-        texts += [instruction.text, instruction.reworded(longest)]
+    for instruction in dict.fromkeys(stretch.instruction for stretch in stretches):
+        longest = list(instruction.skills)
+        for step, skill in enumerate(instruction.skills):
+            if instruction.mentions.get(skill.entity):
+                entities = corpus.coverage.choices(instruction.skills, step)
+                longest[step] = skill._replace(entity=max(entities, key=source.count_tokens))
+        texts += [instruction.text, instruction.reworded(tuple(longest))]
     return texts

@@ -5,15 +5,18 @@ import os
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
-from lerobot_craft.errors import CraftError, choose
+from lerobot_craft.errors import choose
+from lerobot_craft.support.validation import Fault, validating
 from lerobot_policy_craft.backbones import backbone_class
+from lerobot_policy_craft.method.losses import TEMPERATURE
 from lerobot_policy_craft.method.registry import get_method
 
 Share = Annotated[float, Field(ge=0, le=1)]
 Weight = Annotated[float, Field(ge=0)]
 _PAPER_FPS = 20
+_EMA_SPANS = 20  # The moving average looks back over at most one of this many parts of a run.
 
 
 class Recipe(BaseModel):
@@ -46,12 +49,13 @@ class Recipe(BaseModel):
     ema_on_cpu: bool = False
 
     skill_weight: Weight = 0.03
+    """The paper's beta. `change_weight` and `preserve_weight` are both its gamma."""
     change_weight: Weight = 1.0
     preserve_weight: Weight = 1.0
     blend_weight: Weight = 0.5
     bridge_weight: Weight = 0.5
     ramp: Share = 0.15
-    temperature: PositiveFloat = 0.1
+    temperature: PositiveFloat = TEMPERATURE
     negatives: PositiveInt = 3
 
     skill_queries: PositiveInt = 32
@@ -93,13 +97,8 @@ class Recipe(BaseModel):
         settings = {key: value for layer in layers for key, value in layer.items() if value is not None}
         for key in settings:
             choose("setting", key, cls.model_fields)
-        try:
+        with validating(_describe):
             return cls(**settings)
-        except ValidationError as error:
-            first = error.errors()[0]
-            if not first["loc"]:
-                raise CraftError(first["msg"].removeprefix("Value error, ")) from error
-            raise CraftError(f"{first['loc'][0]} cannot be {first['input']!r}. {first['msg']}.") from error
 
     @property
     def weights(self) -> dict[str, float]:
@@ -109,17 +108,19 @@ class Recipe(BaseModel):
 
     @property
     def sizes(self) -> dict[str, int]:
+        """The settings that go to the backbone, where they are given."""
         return self.model_dump(
             include={"image_size", "text_limit", "vlm_layers", "lookups", "shared_prefix"}, exclude_none=True
         )
 
     def weights_at(self, step: int) -> dict[str, float]:
-        """Equation 7 at a step counted from 0."""
+        """The weights of equation 7 at a step counted from 0. All but the flow loss's ramp up from 0."""
         share = min(1.0, step / (self.ramp * self.steps)) if self.ramp else 1.0
         weights = self.weights | dict(get_method(self.method).extra_weights)
         return {"flow": 1.0} | {term: share * weight for term, weight in weights.items()}
 
     def learning_rate_at(self, step: int) -> float:
+        """A linear warm-up, then half a cosine."""
         warmup = self.warmup * self.steps
         if step + 1 <= warmup:
             return self.learning_rate * (step + 1) / warmup
@@ -128,8 +129,12 @@ class Recipe(BaseModel):
 
     @property
     def ema_decay(self) -> float:
-        """The average looks back over at most a twentieth of the run, or a short run would keep its first weights."""
-        return max(0.0, min(self.ema, 1 - 20 / self.steps))
+        """Lower than `ema` in a short run, whose average would otherwise keep its first weights."""
+        return max(0.0, min(self.ema, 1 - _EMA_SPANS / self.steps))
+
+
+def _describe(fault: Fault) -> str:
+    return f"{fault.keys[0]} cannot be {fault.value!r}. {fault.reason}." if fault.keys else fault.reason
 
 
 def make_recipe(
@@ -148,9 +153,10 @@ def make_recipe(
         if seconds in settings:
             inherited.pop(frames, None)
     layers = (adapter.recipe, adapter.tiny_recipe if tiny else {}, inherited, memory, settings)
-    asked = Recipe.of(*layers, {"executed_steps": 1})
+    asked = Recipe.of(*layers, {"executed_steps": 1})  # One step fits any chunk, whose size is not settled yet.
     chunk_size = asked.chunk_size if "chunk_size" in asked.model_fields_set else max(round(asked.chunk_s * fps), 1)
     executed_steps = min(max(round(asked.executed_s * fps), 1), chunk_size)
     recipe = Recipe.of({"chunk_size": chunk_size, "executed_steps": executed_steps}, *layers)
     processes = int(os.environ.get("WORLD_SIZE", 1))
-    return recipe.model_copy(update={"batches_per_step": math.ceil(recipe.batches_per_step / processes) * processes})
+    batches_each = math.ceil(recipe.batches_per_step / processes)
+    return recipe.model_copy(update={"batches_per_step": batches_each * processes})

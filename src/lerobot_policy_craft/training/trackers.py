@@ -11,12 +11,18 @@ from accelerate.tracking import TensorBoardTracker, WandBTracker
 
 from lerobot_craft.errors import CraftError, choose
 
-_TRACKERS: dict[str, Callable[[Path], Any]] = {
-    "tensorboard": lambda run: TensorBoardTracker("tensorboard", run),
-    "wandb": lambda run: WandBTracker(
-        "craft", name=run.name, dir=run, resume="allow", id=hashlib.sha256(bytes(run.resolve())).hexdigest()[:16]
-    ),
-}
+
+def _tensorboard(run: Path) -> TensorBoardTracker:
+    return TensorBoardTracker("tensorboard", run)
+
+
+def _wandb(run: Path) -> WandBTracker:
+    """The id follows from the folder, so a run that goes on adds to the same log."""
+    run_id = hashlib.sha256(bytes(run.resolve())).hexdigest()[:16]
+    return WandBTracker("craft", name=run.name, dir=run, resume="allow", id=run_id)
+
+
+_TRACKERS: dict[str, Callable[[Path], Any]] = {"tensorboard": _tensorboard, "wandb": _wandb}
 
 
 def check_trackers(names: Sequence[str]) -> None:

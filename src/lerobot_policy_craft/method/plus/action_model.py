@@ -45,15 +45,16 @@ class ActionModel:
         Only the `free` dimensions of the state are linked: a gripper is never steered.
         """
         commands = seamless(action)
-        frames = frames[:: len(frames) // _MOST_FITTED + 1]
+        limits = (commands[frames].min(axis=0), commands[frames].max(axis=0))
+        sample = frames[:: len(frames) // _MOST_FITTED + 1]
         response = max(round(_RESPONSE_S * fps), 1)
-        future = seamless(state)[frames + np.arange(lookahead(fps) + 1)[:, None]][..., free].astype(float)
-        given = commands[frames].astype(float)
+        future = seamless(state)[sample + np.arange(lookahead(fps) + 1)[:, None]][..., free].astype(float)
+        given = commands[sample].astype(float)
 
         links = _positions(future, given, free)
         velocity = (future[response] - future[0]) / response
         links += _steps(velocity, given, free, links)
-        return cls(links, (commands.min(axis=0), commands.max(axis=0)), turns(action), action.min(axis=0))
+        return cls(links, limits, turns(action), action.min(axis=0))
 
     @property
     def steered(self) -> list[int]:

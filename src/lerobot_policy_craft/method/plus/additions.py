@@ -1,6 +1,5 @@
 """What `craft-plus` adds to each batch."""
 
-import os
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
@@ -21,7 +20,7 @@ from lerobot_policy_craft.method.plus.geometry import ARRIVED, Geometry
 from lerobot_policy_craft.method.plus.outlook import outlook
 from lerobot_policy_craft.method.plus.targets import OpeningFrames, TargetFinder
 
-_EN_ROUTE_SHARE = float(os.environ.get("X_ENROUTE", 0.75))  # Of the rows past the first operation.
+_EN_ROUTE_SHARE = 0.75  # Of the rows past the first operation.
 _OWN_TARGET_SHARE = 0.5  # Of those: the recording shows exactly where its own target is.
 _IN_TRANSIT = (0.3, 0.7)  # Progress at which the gripper has settled, and has not begun the next piece of work.
 _EARLY = 0.2
@@ -133,7 +132,8 @@ class Plus:
         The empty hand did go there, on its way out and home. Such a frame is given the grip of that operation.
         """
         found = defaultdict(list)
-        for _, text, other, own in ((*swap, draw.rows[swap.row].stretch) for swap in swaps):
+        for row, text, other in swaps:
+            own = draw.rows[row].stretch
             if rng.random() >= _EN_ROUTE_SHARE or not self.geometry.empty_handed(own):
                 continue
             if rng.random() < _OWN_TARGET_SHARE:
@@ -143,7 +143,7 @@ class Plus:
                 start = rng.choice(self.geometry.empty_handed(own))
                 found[own.skill.operation].append((text, crossing._replace(start=start)))
 
-        bridges = {}
+        bridges: dict[tuple[int, int], Crossing] = {}
         grippers = self._corpus.grippers[STATE]
         for operation, pairs in found.items():
             starts = [crossing.start for _, crossing in pairs]

@@ -15,6 +15,7 @@ from lerobot_policy_craft.method.plus.roadmap import NEAR_TARGET, Roadmap
 
 ARRIVED = 0.1
 """Of the spacing of targets. From this near to its target on, the gripper may have begun its work."""
+_TIME_SHARE = 0.1  # Of a mean move, for each frame. It keeps apart the frames in which only the gripper moves.
 _TOP_SPEED_QUANTILE = 0.95
 _MOST_UNSTEERED = (
     0.1  # Of the arm's speed, as a share of its mean square, in dimensions that no action is seen to move.
@@ -41,9 +42,8 @@ class Geometry:
         """For each of its frames, the share of the way covered: from 0 to 1 at the target, and on to 2 at its end."""
         frames = np.array(stretch.frames)
         moves = np.linalg.norm(np.diff(self.poses[frames], axis=0, prepend=self.poses[frames[:1]]), axis=1)
-        # Time counts a little too, to keep apart the frames in which only the gripper moves.
-        way = np.cumsum(moves + 0.1 * moves.mean() + 1e-12)
-        target = way[min(np.searchsorted(frames, stretch.target or 0), len(frames) - 1)]
+        way = np.cumsum(moves + _TIME_SHARE * moves.mean() + 1e-12)
+        target = way[min(int(np.searchsorted(frames, stretch.target)), len(frames) - 1)]
         return np.interp(way, [0, target, way[-1]], [0, 1, 2])
 
     def frame_at(self, stretch: Stretch, progress: float) -> int:
@@ -51,7 +51,7 @@ class Geometry:
 
     def _arrival(self, stretch: Stretch) -> int:
         """The first frame in which the arm has all but reached the target."""
-        frames = np.arange(stretch.span.start, (stretch.target or 0) + 1)
+        frames = np.arange(stretch.span.start, stretch.target + 1)
         distances = np.linalg.norm(self.poses[frames] - self.poses[stretch.target], axis=1)
         return int(frames[np.argmax(distances <= ARRIVED * self.spacing)])
 
@@ -61,7 +61,7 @@ class Geometry:
         targets = self.poses[np.add(phases.targets, stretch.episode.start)]
         frames = np.flatnonzero(phases.moving & ~phases.carrying & ~phases.retrying) + stretch.episode.start
         clearance = np.linalg.norm(self.poses[frames, None] - targets, axis=2).min(axis=1)
-        own = (frames >= stretch.span.start) & (frames <= (stretch.target or 0))
+        own = (frames >= stretch.span.start) & (frames <= stretch.target)
         return frames[(clearance > NEAR_TARGET * self.spacing) & ~own].tolist()
 
     def _moving(self, spare: int = 0) -> np.ndarray:

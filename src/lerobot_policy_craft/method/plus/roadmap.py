@@ -55,7 +55,7 @@ class Roadmap:
         each = np.arange(len(starts))
         exists = tables[each, here] >= 0
         ends = np.where(exists, ends, here)
-        nodes = []
+        nodes: list[np.ndarray] = []
         travelled = np.zeros(len(starts))
         while not nodes or ((here != ends) & (travelled < length + _LONGEST_LINK * self._spacing)).any():
             following = np.where(exists, tables[each, here], here)

@@ -78,10 +78,9 @@ class TargetFinder:
         targets = self._poses[[stretch.target for stretch in stretches]]
         fitted = slice(None, None, (len(stretches) - 1) // _MOST_FITTED + 1)
         looks = self._looks([stretch.episode.start for stretch in stretches[fitted]])
-        spread = np.sqrt(looks.var(axis=0).sum())
         if len(stretches) < 2:
             return _Locator(np.zeros((looks.shape[1], targets.shape[1])), targets[0], targets, np.inf)
-        spread = max(spread, 1.0)
+        spread = max(np.sqrt(looks.var(axis=0).sum()), 1.0)  # At least one grey level, so that noise stays small.
         ridge = RidgeCV(_PENALTIES).fit(looks / spread, targets[fitted])
         weights = ridge.coef_.reshape(targets.shape[1], -1).T / spread
         return _Locator(weights, ridge.intercept_, targets, np.sqrt(-ridge.best_score_ * targets.shape[1]))
@@ -111,4 +110,4 @@ class OpeningFrames:
 
 
 def _thumbnail(frame: np.ndarray) -> np.ndarray:
-    return np.ravel(Image.fromarray(frame).resize((_THUMBNAIL_PX, _THUMBNAIL_PX), Image.Resampling.BOX))
+    return np.asarray(Image.fromarray(frame).resize((_THUMBNAIL_PX, _THUMBNAIL_PX), Image.Resampling.BOX)).ravel()

@@ -10,7 +10,8 @@ from lerobot.datasets import LeRobotDataset
 from lerobot.robots.sim_robot import SimRobot, SimRobotConfig
 from lerobot.robots.so_follower import SO101Follower
 
-from lerobot_craft import CraftError, collect, collection
+from lerobot_craft import CraftError, collect
+from lerobot_craft.commands import collect as collect_command
 from lerobot_craft.commands.evaluate import evaluate
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.data.origin import ORIGIN_FILE, Origin
@@ -70,7 +71,7 @@ def test_a_failure_is_made_up_for_in_a_new_scene(tmp_path, monkeypatch):
         def __iter__(self):
             return iter([(np.zeros(6), 0), (np.zeros(6), 1)])
 
-    monkeypatch.setattr(collection, "Demonstration", FailsEveryOtherTime)
+    monkeypatch.setattr(collect_command, "Demonstration", FailsEveryOtherTime)
     origin = collect("so101", tmp_path, scenes=2, image_size=16)
     assert (origin.successes, origin.attempts, len(set(starts))) == (6, 12, 12)
 

@@ -12,7 +12,7 @@ import pytest
 
 from lerobot_craft import CraftError, collect, segment
 from lerobot_craft.data.dataset import Dataset
-from lerobot_craft.sim import moves, operator
+from lerobot_craft.sim import controls, moves
 from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.sim.render import render
 
@@ -70,8 +70,8 @@ def play(monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     monkeypatch.setattr(pygame.event, "get", events)
     monkeypatch.setattr(pygame.time, "Clock", Mock)
-    monkeypatch.setattr(operator, "VIEW_SIZE", 32)
-    monkeypatch.setattr(operator, "view", lambda world, camera="viewer": render(world, camera, 32))
+    monkeypatch.setattr(controls, "VIEW_SIZE", 32)
+    monkeypatch.setattr(controls, "view", lambda world, camera="viewer": render(world, camera, 32))
     return ticks.extend
 
 

@@ -9,7 +9,8 @@ from collections import Counter
 import pytest
 from helpers import command
 
-from lerobot_craft import CraftError, trialling, trials
+from lerobot_craft import CraftError, trials
+from lerobot_craft.commands import trials as trials_command
 
 SHOWN = "Put the red cup on the red mat\nPut the blue cup on the blue mat\n"
 ROBOT = ["--robot.type=stand_in"]
@@ -23,7 +24,7 @@ signal.pause()
 
 @pytest.fixture
 def bench(tmp_path, monkeypatch):
-    monkeypatch.setattr(trialling, "_ROLLOUT", (sys.executable, "-c", STAND_IN))
+    monkeypatch.setattr(trials_command, "_ROLLOUT", (sys.executable, "-c", STAND_IN))
     (tmp_path / "tasks.txt").write_text(SHOWN)
     for name in ("plain", "crafted"):
         (tmp_path / name).mkdir()

@@ -9,9 +9,11 @@ import pytest
 from helpers import edit_json, run, snapshot
 from playwright.sync_api import expect
 
-from lerobot_craft import CraftError, showcase, write_report
+from lerobot_craft import CraftError, write_report
 from lerobot_craft.cli import main
-from lerobot_craft.sim.interface import get_benchmark
+from lerobot_craft.commands import demo as demo_command
+from lerobot_craft.sim.benchmarks import builtin_names
+from lerobot_craft.sim.interface import all_benchmarks, get_benchmark
 from lerobot_craft.support.workers import workers
 
 DEMO = ["demo", "--scenes", 3, "--steps", 20, "--trials", 1, "--json", "--out"]
@@ -50,9 +52,9 @@ def test_the_demo_trains_three_methods_and_goes_on_where_it_stopped(demo):
 
 
 def test_the_demo_with_three_operations(tmp_path, monkeypatch):
-    monkeypatch.setattr(showcase, "workers", lambda _: workers(1))
+    monkeypatch.setattr(demo_command, "workers", lambda _: workers(1))
     monkeypatch.setattr(get_benchmark("pick-place-press"), "max_steps", 130)
-    results = showcase.demo(tmp_path, benchmark="pick-place-press", scenes=2, steps=2, trials=1)
+    results = demo_command.demo(tmp_path, benchmark="pick-place-press", scenes=2, steps=2, trials=1)
     assert [(r.demonstrated.trials, r.undemonstrated.trials) for r in results.values()] == [(2, 6)] * 3
     assert "blue plate, red button" in (tmp_path / "report.html").read_text()
 
@@ -146,6 +148,13 @@ def test_bad_input_exits_with_2_names_the_cause_and_writes_nothing(
     status, printed = craft(monkeypatch, capsys, *(places.get(arg, arg) for arg in args.split()))
     assert status == 2 and message in printed.err
     assert not list(tmp_path.iterdir())
+
+
+def test_the_help_lists_the_commands_in_the_order_of_work_and_every_benchmark(monkeypatch, capsys):
+    listing = craft(monkeypatch, capsys, "--help")[1].out.partition("Commands:\n")[2]
+    commands = " ".join(line.split()[0] for line in listing.splitlines())
+    assert commands.startswith("demo collect audit segment review preview train probe eval report trials")
+    assert builtin_names() == list(all_benchmarks())
 
 
 def test_the_light_commands_never_import_pytorch(demonstrations, demo, tmp_path):

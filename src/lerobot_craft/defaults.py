@@ -12,11 +12,19 @@ LABELS_FILE = "labels.json"
 PREVIEW_PAGE = "preview.html"
 REPORT_PAGE = "report.html"
 
+DEMO_PICK_PLACE_SCENES = 50
+"""The paper's number. Other benchmarks get what `craft collect` records."""
 DEMO_TRIALS = 15
 """Test scenes for each combination."""
 
+SCENES = 300
+SO101_SCENES = 20
 TELEOP_SCENES = 50
+IMAGE_SIZE = 64
+SO101_IMAGE_SIZE = 96
 TELEOP_IMAGE_SIZE = 256
+FUMBLES = 0.1
+"""The share of scripted episodes with a missed grasp."""
 
 REVIEW_PORT = 0
 """Any free port."""
@@ -38,6 +46,10 @@ ROBOT_TRIALS = 5
 ROBOT_TRIAL_S = 60
 
 GUIDANCE_STRENGTH = 2.0
+
+STUDY_TRIALS = 50
+"""Test scenes for each combination and seed."""
+STUDY_SEEDS = (0, 1, 2)
 
 BENCH_SIZES = ("small", "large")
 BENCH_REPEATS = 3

@@ -1,11 +1,19 @@
-"""The habits of a person at the controls, and which of them a demonstrator has."""
+"""The habits of a person at the controls, and which of them a demonstrator has.
+
+`craft --help` lists the habits, so this module must load without NumPy.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import numpy as np
-
+from lerobot_craft import defaults
 from lerobot_craft.errors import CraftError, choose
+
+if TYPE_CHECKING:
+    import numpy as np
 
 HABITS = (
     "waits",
@@ -17,7 +25,6 @@ HABITS = (
     "return-to-rest",
     "recorded-tremor",
 )
-_USUAL_FUMBLES = 0.1
 
 
 @dataclass(frozen=True)
@@ -25,18 +32,19 @@ class Habits:
     """`"waits" in habits` says whether one is on."""
 
     names: tuple[str, ...] = HABITS
-    fumbles: float = _USUAL_FUMBLES
+    fumbles: float = defaults.FUMBLES
     """The share of episodes with a missed grasp."""
 
     @classmethod
-    def without(cls, unwanted: str | Iterable[str] = (), fumbles: float | None = None) -> "Habits":
+    def without(cls, unwanted: str | Iterable[str] = (), fumbles: float | None = None) -> Habits:
         """Every habit but those named, or none for "all". If `fumbles` is given, it decides `missed-grasps`."""
         groups = {name: (name,) for name in HABITS} | {"all": HABITS}
+        unwanted_names = [unwanted] if isinstance(unwanted, str) else unwanted
         off: set[str] = set()
-        for name in [unwanted] if isinstance(unwanted, str) else unwanted:
+        for name in unwanted_names:
             off.update(choose("habit", name, groups))
         if fumbles is None:
-            fumbles = 0.0 if "missed-grasps" in off else _USUAL_FUMBLES
+            fumbles = 0.0 if "missed-grasps" in off else defaults.FUMBLES
         if not 0 <= fumbles <= 1:
             raise CraftError(f"Give fumbles from 0 to 1; got {fumbles}.")
         if fumbles > 0:

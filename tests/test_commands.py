@@ -1,6 +1,8 @@
 """The command line from end to end."""
 
 import json
+import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -155,6 +157,17 @@ def test_the_help_lists_the_commands_in_the_order_of_work_and_every_benchmark(mo
     commands = " ".join(line.split()[0] for line in listing.splitlines())
     assert commands.startswith("demo collect audit segment review preview train probe eval report trials")
     assert builtin_names() == list(all_benchmarks())
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="only glibc's allocator is tuned")
+def test_only_commands_that_train_or_time_tune_the_allocator(monkeypatch, capsys, tmp_path):
+    monkeypatch.delenv("MALLOC_TRIM_THRESHOLD_", raising=False)
+    monkeypatch.setenv("MALLOC_MMAP_THRESHOLD_", "4096")
+    craft(monkeypatch, capsys, "audit", tmp_path / "nowhere.txt")
+    assert "MALLOC_TRIM_THRESHOLD_" not in os.environ
+    craft(monkeypatch, capsys, "demo", "--out", tmp_path / "out", "--trials", 0)
+    assert os.environ["MALLOC_TRIM_THRESHOLD_"] == str(2**30)
+    assert os.environ["MALLOC_MMAP_THRESHOLD_"] == "4096"
 
 
 def test_the_light_commands_never_import_pytorch(demonstrations, demo, tmp_path):

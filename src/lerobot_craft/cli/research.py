@@ -9,6 +9,7 @@ from typer import Argument, Option
 import lerobot_craft as api
 from lerobot_craft import defaults
 from lerobot_craft.cli import show
+from lerobot_craft.cli.allocator import reuse_freed_memory
 from lerobot_craft.cli.options import (
     BACKBONE_HELP,
     Base,
@@ -46,6 +47,7 @@ def reproduce(
 ) -> None:
     """Run one of the paper's studies."""
     recipe_settings = parse_settings(settings)
+    reuse_freed_memory()
     with stdout_to_stderr():
         refuse_own_options(api.reproduce, recipe_settings)
         findings = api.reproduce(
@@ -94,6 +96,7 @@ def bench(
     as_json: Json = False,
 ) -> None:
     """Time training, inference, data and simulation beside their baselines."""
+    reuse_freed_memory()
     with stdout_to_stderr():
         rows = api.bench(only, sizes=size or defaults.BENCH_SIZES, repeats=repeats)
     if as_json:
@@ -108,6 +111,7 @@ def gpu_check(
     as_json: Json = False,
 ) -> None:
     """Run every GPU check and timing, at full size with random weights."""
+    reuse_freed_memory()
     with stdout_to_stderr():
         rows = api.gpu_check(backbone, tiny=tiny) if backbone else api.gpu_check(tiny=tiny)
     if as_json:

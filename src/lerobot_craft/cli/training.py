@@ -8,6 +8,7 @@ from typer import Option
 import lerobot_craft as api
 from lerobot_craft import defaults
 from lerobot_craft.cli import show
+from lerobot_craft.cli.allocator import reuse_freed_memory
 from lerobot_craft.cli.options import (
     BACKBONE_HELP,
     Base,
@@ -42,6 +43,7 @@ def demo(
     as_json: Json = False,
 ) -> None:
     """Watch a policy fail on new instructions, and CRAFT fix it."""
+    reuse_freed_memory()
     with stdout_to_stderr():
         results = api.demo(
             out, benchmark=benchmark, seed=seed, scenes=scenes, without=without or [], steps=steps, trials=trials
@@ -84,6 +86,7 @@ def train(
     shorthands = {"method": method, "steps": steps, "seed": seed, "batch_size": batch_size, "adapt": adapt}
     recipe_settings |= {name: value for name, value in shorthands.items() if value is not None}
     skipped = parse_episodes("--skip", skip)
+    reuse_freed_memory()
     with stdout_to_stderr():
         refuse_own_options(api.train, recipe_settings)
         plan = api.train(

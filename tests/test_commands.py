@@ -12,8 +12,9 @@ from helpers import edit_json, run, snapshot
 from playwright.sync_api import expect
 
 from lerobot_craft import CraftError, write_report
-from lerobot_craft.cli import main
+from lerobot_craft.cli import main, show
 from lerobot_craft.commands import demo as demo_command
+from lerobot_craft.formats.results import Collisions, Evaluation, Rate
 from lerobot_craft.sim.benchmarks import builtin_names
 from lerobot_craft.sim.interface import all_benchmarks, get_benchmark
 from lerobot_craft.support.workers import workers
@@ -97,6 +98,29 @@ def test_eval_takes_several_seeds_and_prints_one_document(trained, monkeypatch, 
     result = json.loads(printed.out)
     assert (status, result["seeds"], result["demonstrated"]["trials"]) == (0, [3, 4], 10)
     assert "purple cube" in craft(monkeypatch, capsys, *options[:-1])[1].out
+
+
+def test_eval_prints_collisions_and_wordings_where_the_result_has_them(capsys):
+    half = Rate(successes=1, trials=2)
+    rates = dict.fromkeys(["demonstrated", "undemonstrated", "right_first_entity"], half)
+    result = Evaluation.model_construct(method="ft", combinations=[], outcomes={}, **rates)
+    show.evaluation(result)
+    plain = capsys.readouterr().out
+    assert "obstacle" not in plain and "Wording" not in plain
+
+    result.collisions = Collisions(demonstrated=half, undemonstrated=Rate(successes=3, trials=4))
+    result.wordings = {"{0} in the {1}": Rate(successes=4, trials=5)}
+    show.evaluation(result)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "Undemonstrated 75% (3/4;" in printed and "{0} in the {1} 80% (4/5;" in printed
+
+
+def test_collect_names_the_datasets_that_it_wrote(tmp_path, monkeypatch, capsys):
+    options = ["--out", tmp_path / "data", "--scenes", 1, "--image-size", 16, "--without", "all"]
+    status, printed = craft(monkeypatch, capsys, "collect", "so101", *options)
+    named = [line.strip() for line in printed.out.splitlines() if line.startswith(" ")]
+    assert (status, len(named)) == (0, 3)
+    assert set(named) == set(map(str, (tmp_path / "data").iterdir()))
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,10 @@ _MEGA = 1e6
 
 def collection(origin: Origin, out: Path) -> None:
     print_line(f"{origin.successes} of {origin.attempts} demonstrations succeeded, and are in {out}.")
+    if origin.datasets:
+        print_line("Each task has a dataset of its own:")
+        for name in origin.datasets:
+            print_line(f"  {out / name}")
 
 
 def audit(result: Audit) -> None:
@@ -137,6 +141,14 @@ def evaluation(result: Evaluation) -> None:
     print_grid("* demonstrated", cells)
     outcomes = [(OUTCOMES[outcome], count) for outcome, count in result.outcomes.items()]
     print_table(["What it did", "Rollouts"], outcomes)
+    if result.collisions is not None:
+        collisions = [
+            ("Demonstrated", result.collisions.demonstrated),
+            ("Undemonstrated", result.collisions.undemonstrated),
+        ]
+        print_table(["Combinations", "Rollouts that touched an obstacle"], collisions)
+    if result.wordings:
+        print_table(["Wording", "Success"], result.wordings.items())
 
 
 def findings(result: Findings) -> None:

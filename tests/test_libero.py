@@ -22,11 +22,11 @@ def suite(tmp_path_factory):
 
 @pytest.mark.parametrize("number", range(5))
 def test_each_new_goal_holds_once_its_object_is_in_place(suite, number):
-    from lerobot_craft.sim.libero import NAMES, NEW, Scene
+    from lerobot_craft.sim.libero import NAMES, NEW, LiberoWorld
 
     combination = NEW[number]
     thing, target = (NAMES[entity] for entity in combination)
-    alone = Scene(suite.goal_files[combination])  # LIBERO's own check, from the goal file.
+    alone = LiberoWorld(suite.goal_files[combination])  # LIBERO's own check, from the goal file.
     alone.env.reset()
     assert alone.env.language_instruction == suite.instruction(combination)
     for scene in (alone, suite.start("test", 0, 0, combination)):

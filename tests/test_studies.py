@@ -16,17 +16,16 @@ from lerobot_craft.skills.instruction import Skill
 from lerobot_policy_craft.backbones.seam import Backbone
 from lerobot_policy_craft.evaluation.rollouts import roll_out
 from lerobot_policy_craft.studies import paper
-from lerobot_policy_craft.studies import reproduce as module
-from lerobot_policy_craft.studies.representations import Encoded, neighbour_agreement, swap_changes
+from lerobot_policy_craft.studies.representations import EncodedFrame, neighbour_agreement, swap_changes
 from lerobot_policy_craft.studies.setup import Setup
-from lerobot_policy_craft.studies.switching import Switched
+from lerobot_policy_craft.studies.switching import SwitchedRollout
 
 STUDIES = ["main", "objectives", "queries", "guidance", "switching", "representations"]
 
 
 @pytest.fixture(autouse=True)
 def _in_this_process(monkeypatch):
-    monkeypatch.setattr(module, "cores", lambda: 1)
+    monkeypatch.setattr("lerobot_craft.commands.reproduce.cores", lambda: 1)
 
 
 @pytest.fixture(scope="module")
@@ -112,7 +111,9 @@ def test_the_instruction_changes_at_the_right_moment(after_lifting, demonstratio
         told.append((instructions[0].split()[-2], len(rollout.actions), rollout.first_lifted))
         return actions[None, len(rollout.actions) :][:, :1]
 
-    rollout = Switched(benchmark, ("red cube", "blue plate"), "train", 0, 0, 12, before=benchmark.demonstrated[0])
+    rollout = SwitchedRollout(
+        benchmark, ("red cube", "blue plate"), "train", 0, 0, 12, before=benchmark.demonstrated[0]
+    )
     rollout.after_lifting = after_lifting
     if after_lifting:
         advance = rollout.advance
@@ -131,7 +132,7 @@ def test_swaps_and_neighbours_by_hand():
 
     points = [("pick", "a", 0, [4, 0]), ("pick", "a", 1, [4, 1]), ("pick", "a", 0, [4, 0.1]), ("pick", "b", 1, [4, 3])]
     points += [("place", "a", 2, [90, 90])]
-    frames = [Encoded(Skill(op, e), episode, {}, {"x": torch.tensor([x]).float()}) for op, e, episode, x in points]
+    frames = [EncodedFrame(Skill(op, e), episode, {}, {"x": torch.tensor([x]).float()}) for op, e, episode, x in points]
     same, other = swap_changes(Echo(1, 1), frames, 1, Random(0))
     assert same == pytest.approx([1 / 4]) and other == pytest.approx([3 / 4, np.mean([3, 2.9]) / 5])
-    assert neighbour_agreement(torch.cat([frame.representation["x"] for frame in frames]), frames) == 3 / 5
+    assert neighbour_agreement(torch.cat([frame.z_skill["x"] for frame in frames]), frames) == 3 / 5

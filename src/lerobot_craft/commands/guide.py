@@ -11,8 +11,9 @@ def guide(
     run: str | Path, vision_only: str | Path, out: str | Path, *, strength: float = defaults.GUIDANCE_STRENGTH
 ) -> Path:
     """Write one LeRobot policy that holds both. A `strength` of 1 is `run` itself; more makes its words count more."""
-    require_unused(out := Path(out))
+    folder = Path(out)
+    require_unused(folder)
     actor = guided(run, vision_only, strength)
-    with atomic(out) as scratch:
+    with atomic(folder) as scratch:
         actor.save(scratch)
-    return out
+    return folder

@@ -1,7 +1,7 @@
 """`craft probe`: does a policy listen? Answered from recorded frames, with no robot and no simulator."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from random import Random
 
@@ -17,8 +17,12 @@ from lerobot_craft.report.figures import action_fans
 from lerobot_craft.report.html import require_replaceable, write_page
 from lerobot_craft.skills.instruction import Skill
 from lerobot_craft.support.progress import progress
-from lerobot_policy_craft.evaluation.moments import Predictor, choose_moments, unseen
+from lerobot_policy_craft.evaluation.predictor import Distances, Predictor
+from lerobot_policy_craft.evaluation.probe_frames import ProbeFrame, choose_frames, held_out_or_all
 from lerobot_policy_craft.runtime.actor import Actor
+
+_PAGE = "probe.html"
+_LEAST_NOISE = 1e-6  # Distances are divided by the noise, and a policy that does not sample has none.
 
 
 def probe(
@@ -32,58 +36,105 @@ def probe(
     frames: int = defaults.PROBE_FRAMES,
     seed: int = defaults.SEED,
 ) -> Probe:
-    """`episodes` default to those that the run did not train on. The page goes to `out`, or into the run."""
-    run, rng = Path(run), Random(seed)
+    """Measure how far a policy's actions move when the instruction changes, in `frames` frames of each skill.
+
+    `episodes` default to those that the run did not train on. The page goes to `out`, or into the run.
+    """
+    policy = Path(run)
     if frames < 1:
         raise CraftError("Give at least 1 frame for each skill.")
-    history = next((History.read(f / HISTORY_FILE) for f in (run, run.parent) if (f / HISTORY_FILE).is_file()), None)
-    page = Path(out) if out else run / "probe.html" if (run / HISTORY_FILE).is_file() else Path("probe.html")
+    history = _history(policy)
+    page = Path(out) if out else _default_page(policy)
     require_replaceable(page)
-    corrections = history.corrections if history and not skills else skills
-    corpus = Corpus.read(Dataset(dataset), labels, corrections, skip=None, known=stored_labels(run) if history else ())
-    recordings, held_out, note = _episodes(corpus, episodes, history)
-    moments = choose_moments(corpus, recordings, frames, rng)
-    predictor = Predictor(Actor.load(run), corpus, seed)
 
-    responses = defaultdict(list)
-    with progress("Probing", len(moments)) as update:
-        for done, moment in enumerate(moments, start=1):
-            responses[moment.stretch.skill].append(predictor.respond(moment, rng))
-            update(done)
-    rows = [_row(skill, np.array(found)) for skill, found in responses.items()]
-    by_operation = defaultdict(list)
-    for row in rows:
-        by_operation[row.skill.operation].append(row.score)
-    scores = {operation: float(np.mean(found)) for operation, found in by_operation.items()}
-    result = Probe(score=min(scores.values()), operations=scores, skills=rows, held_out=held_out, episodes_note=note)
-    result.page = str(page)
-    fans = action_fans(predictor.fans(moments))
-    write_page("probe.html", page, name=run.resolve().name, result=result, fans=fans)
+    corrections = history.corrections if history and not skills else skills
+    known_labels = stored_labels(policy) if history else []
+    corpus = Corpus.read(Dataset(dataset), labels, corrections, skip=None, known=known_labels)
+    recordings = _choose_recordings(corpus, episodes, history)
+    rng = Random(seed)
+    probe_frames = choose_frames(corpus, recordings, frames, rng)
+    predictor = Predictor(Actor.load(policy), corpus, seed)
+
+    rows = _measure(predictor, probe_frames, rng)
+    scores = _scores_by_operation(rows)
+    held_out, note = _describe_recordings(recordings, history, named_by_user=bool(episodes))
+    result = Probe(
+        score=min(scores.values()),
+        operations=scores,
+        skills=rows,
+        held_out=held_out,
+        episodes_note=note,
+        page=str(page),
+    )
+    figure = action_fans(predictor.sampled_paths(probe_frames))
+    write_page("probe.html", page, name=policy.resolve().name, result=result, fans=figure)
     return result
 
 
-def _episodes(corpus: Corpus, wanted: Collection[int], history: History | None) -> tuple[list[Recording], bool, str]:
-    trained = set(history.trained_on) if history else set()
-    if unknown := set(wanted) - corpus.stretches.keys():
+def _history(policy: Path) -> History | None:
+    """`policy` may be a run, the policy folder inside one, or a policy that has no run."""
+    for folder in (policy, policy.parent):
+        if (folder / HISTORY_FILE).is_file():
+            return History.read(folder / HISTORY_FILE)
+    return None
+
+
+def _default_page(policy: Path) -> Path:
+    is_a_run = (policy / HISTORY_FILE).is_file()
+    return policy / _PAGE if is_a_run else Path(_PAGE)
+
+
+def _choose_recordings(corpus: Corpus, episodes: Collection[int], history: History | None) -> list[Recording]:
+    if unknown := set(episodes) - corpus.stretches.keys():
         raise CraftError(f"The dataset has no usable episode {min(unknown)}. Take it out of --episodes.")
-    chosen = [r for r in corpus.recordings if r.episode.index in wanted] or unseen(corpus, history)
-    if any(recording.digest in trained for recording in chosen):
-        return chosen, False, f"{len(chosen)} episodes, some or all of which it TRAINED on"
-    if history or wanted:
-        return chosen, True, f"{len(chosen)} held-out episodes"
-    return chosen, False, f"{len(chosen)} episodes that it may have trained on (name held-out ones with --episodes)"
+    if episodes:
+        return [recording for recording in corpus.recordings if recording.episode.index in episodes]
+    return held_out_or_all(corpus, history)
 
 
-def _row(skill: Skill, distances: np.ndarray) -> ProbeRow:
+def _describe_recordings(
+    recordings: Sequence[Recording], history: History | None, named_by_user: bool
+) -> tuple[bool, str]:
+    """Whether they are held out, and a phrase that says so. For a policy with no history, the user's word counts."""
+    count = len(recordings)
+    trained_on = set(history.trained_on) if history else set()
+    if any(recording.digest in trained_on for recording in recordings):
+        return False, f"{count} episodes, some or all of which it TRAINED on"
+    if history or named_by_user:
+        return True, f"{count} held-out episodes"
+    return False, f"{count} episodes that it may have trained on (name held-out ones with --episodes)"
+
+
+def _measure(predictor: Predictor, frames: Sequence[ProbeFrame], rng: Random) -> list[ProbeRow]:
+    """One row for each skill."""
+    by_skill = defaultdict(list)
+    with progress("Probing", len(frames)) as update:
+        for done, frame in enumerate(frames, start=1):
+            by_skill[frame.stretch.skill].append(predictor.distances(frame, rng))
+            update(done)
+    return [_row(skill, distances) for skill, distances in by_skill.items()]
+
+
+def _row(skill: Skill, distances: Sequence[Distances]) -> ProbeRow:
     """The score is the share of all variation that comes from the words that should matter."""
-    current, future, blank, noise, error = distances.mean(axis=0)
-    noise = max(noise, 1e-6)
+    mean = Distances(*np.mean(distances, axis=0))
+    noise = max(mean.noise, _LEAST_NOISE)
+    has_future = not np.isnan(mean.future)
+    future = mean.future if has_future else 0.0
+    all_variation = mean.current**2 + future**2 + noise**2 + mean.error**2
     return ProbeRow(
         skill=skill,
         frames=len(distances),
-        score=current**2 / (current**2 + np.nan_to_num(future) ** 2 + noise**2 + error**2),
-        current=current / noise,
-        future=None if np.isnan(future) else future / noise,
-        blank=blank / noise,
-        error=error / noise,
+        score=mean.current**2 / all_variation,
+        current=mean.current / noise,
+        future=future / noise if has_future else None,
+        blank=mean.blank / noise,
+        error=mean.error / noise,
     )
+
+
+def _scores_by_operation(rows: Sequence[ProbeRow]) -> dict[str, float]:
+    by_operation = defaultdict(list)
+    for row in rows:
+        by_operation[row.skill.operation].append(row.score)
+    return {operation: float(np.mean(scores)) for operation, scores in by_operation.items()}

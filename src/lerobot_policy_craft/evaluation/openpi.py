@@ -20,25 +20,28 @@ from lerobot_craft.sim.world import World
 _CAMERA_KEYS = ("observation/image", "observation/wrist_image")
 _SENT_SIZE = 224
 _EXECUTED_STEPS = 5
-_ANSWER_S = 600  # A JAX server compiles its model on the first request.
+_TIMEOUT_S = 600  # A JAX server compiles its model on the first request.
 
 
 class OpenpiPlayer:
+    """A `Player` that asks a server for each chunk."""
+
     name = "openpi"
     image_size = 256
     remembers = False
 
     def __init__(self, address: str, robot: type[World]) -> None:
-        self._action_dim = len(robot.action_names)
+        self._address = address
+        self._action_width = len(robot.action_names)
         self._cameras = dict(zip(_CAMERA_KEYS, robot.cameras, strict=True))
-        self._address, key = address, os.environ.get("CRAFT_OPENPI_KEY")
-        headers = {"Authorization": f"Api-Key {key}"} if key else None
+        api_key = os.environ.get("CRAFT_OPENPI_KEY")
+        headers = {"Authorization": f"Api-Key {api_key}"} if api_key else None
         self._stack = ExitStack()
-        with self._talking():
+        with self._explaining_errors():
             self._socket = self._stack.enter_context(
                 connect(address, compression=None, max_size=None, ping_interval=None, additional_headers=headers)
             )
-            self._socket.recv(_ANSWER_S)  # Its description of itself.
+            self._socket.recv(_TIMEOUT_S)  # The server first sends its metadata, which we do not need.
 
     def reset(self) -> None:
         """The protocol has no episodes."""
@@ -46,27 +49,35 @@ class OpenpiPlayer:
     def close(self) -> None:
         self._stack.close()
 
-    def act(self, seen: Mapping[str, np.ndarray], instructions: Sequence[str], seeds: Sequence[int]) -> np.ndarray:
-        """The server takes one observation at a time, and draws its own noise."""
-        return np.stack([self._ask({key: seen[key][row] for key in seen}, t) for row, t in enumerate(instructions)])
+    def act(
+        self, observation: Mapping[str, np.ndarray], instructions: Sequence[str], seeds: Sequence[int]
+    ) -> np.ndarray:
+        """(batch, step, action). The server takes one observation at a time, and draws its own noise."""
+        chunks = []
+        for row, instruction in enumerate(instructions):
+            sample = {key: values[row] for key, values in observation.items()}
+            chunks.append(self._request_chunk(sample, instruction))
+        return np.stack(chunks)
 
-    def _ask(self, seen: Mapping[str, np.ndarray], instruction: str) -> np.ndarray:
-        request: dict[str, Any] = {"prompt": instruction, "observation/state": _packed(seen["state"])}
+    def _request_chunk(self, sample: Mapping[str, np.ndarray], instruction: str) -> np.ndarray:
+        """(step, action) for one observation."""
+        request: dict[str, Any] = {"prompt": instruction, "observation/state": _packed(sample["state"])}
         for key, camera in self._cameras.items():
-            image = ImageOps.pad(Image.fromarray(seen[camera]), (_SENT_SIZE, _SENT_SIZE), Image.Resampling.BILINEAR)
+            image = ImageOps.pad(Image.fromarray(sample[camera]), (_SENT_SIZE, _SENT_SIZE), Image.Resampling.BILINEAR)
             request[key] = _packed(np.asarray(image))
-        with self._talking():
+        with self._explaining_errors():
             self._socket.send(msgpack.packb(request))
-            if isinstance(reply := self._socket.recv(_ANSWER_S), str):
-                raise ValueError(reply.strip().rpartition("\n")[2])  # Text is its traceback.
-            array = msgpack.unpackb(reply)["actions"]
-            actions = np.frombuffer(array[b"data"], array[b"dtype"]).reshape(array[b"shape"]).astype(np.float32)
-            if actions.ndim != 2 or not len(actions) or actions.shape[1] != self._action_dim:
-                raise ValueError(f"its actions have the shape {actions.shape}, not (steps, {self._action_dim})")
+            reply = self._socket.recv(_TIMEOUT_S)
+            if isinstance(reply, str):  # The server failed, and sent its traceback.
+                last_line = reply.strip().rpartition("\n")[2]
+                raise ValueError(last_line)
+            actions = _unpacked(msgpack.unpackb(reply)["actions"]).astype(np.float32)
+            if actions.ndim != 2 or not len(actions) or actions.shape[1] != self._action_width:
+                raise ValueError(f"its actions have the shape {actions.shape}, not (steps, {self._action_width})")
         return actions[:_EXECUTED_STEPS]
 
     @contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _explaining_errors(self) -> Iterator[None]:
         try:
             yield
         except (OSError, WebSocketException, ValueError, LookupError, TypeError) as error:
@@ -78,3 +89,7 @@ class OpenpiPlayer:
 
 def _packed(array: np.ndarray) -> dict[bytes, Any]:
     return {b"__ndarray__": True, b"dtype": array.dtype.str, b"shape": array.shape, b"data": array.tobytes()}
+
+
+def _unpacked(packed: Mapping[bytes, Any]) -> np.ndarray:
+    return np.frombuffer(packed[b"data"], packed[b"dtype"]).reshape(packed[b"shape"])

@@ -18,7 +18,8 @@ from lerobot_craft.sim.render import VIEW_SIZE
 from lerobot_craft.support.files import atomic
 from lerobot_policy_craft.evaluation.players import Player
 
-_FILMED_SHARE = 160 / 300
+_FILMED_SHARE_OF_A_FAILURE = 160 / 300  # Of the step limit. By then a video has shown what went wrong.
+_STEPS_PER_VIDEO_FRAME = 2
 
 
 @dataclass
@@ -34,12 +35,15 @@ class Rollout:
     actions: list[np.ndarray] = field(default_factory=list)
     success: bool = False
     first_lifted: str | None = None
+    """The first object that left the table."""
     first_achieved: Combination | None = None
+    """The first task whose goal held, whether or not it was the one instructed."""
     collided: bool = False
     wording: str | None = None
     """One of the benchmark's `rewordings`, in place of its own instruction."""
 
     def start(self) -> Any:
+        """A new simulation of its scene."""
         return self.benchmark.start(self.split, self.seed, self.scene, self.combination)
 
     def instruction(self) -> str:
@@ -53,50 +57,63 @@ class Rollout:
         return self.success or len(self.actions) >= self.max_steps
 
     def advance(self, world: Any, actions: np.ndarray) -> None:
+        """Carry out (step, action) `actions`, or as many as it takes to finish, and note what they bring about."""
         has_obstacles = self.benchmark.has_obstacles
         for action in actions:
             if self.finished:
                 return
             world.step(action)
             self.actions.append(action)
-            self.first_lifted = self.first_lifted or min(world.lifted(), default=None)
+            if self.first_lifted is None:
+                self.first_lifted = min(world.lifted(), default=None)
             if has_obstacles and world.collided():
                 self.collided = True
             achieved = self.benchmark.achieved(world)
-            self.first_achieved = self.first_achieved or next(iter(achieved), None)
+            if achieved and self.first_achieved is None:
+                self.first_achieved = achieved[0]
             self.success = self.combination in achieved
 
     @property
     def noise_seed(self) -> int:
+        """The seed of its next chunk. It depends on this trial and its progress alone, and not on the batch."""
         number = self.benchmark.combinations.index(self.combination)
         entropy = [SPLITS[self.split], self.seed, self.scene, number, len(self.actions)]
         return int(np.random.SeedSequence(entropy).generate_state(1)[0])
 
     @property
+    def lifted_the_named_object_first(self) -> bool:
+        return self.first_lifted == self.combination[0]
+
+    @property
     def outcome(self) -> Outcome:
         """The classes of the paper's table A.4. A failed rollout counts as the first task that it finished."""
-        done = self.first_achieved
-        if self.success or done is None:
-            return "instructed" if self.success else "none"
-        if done in self.benchmark.demonstrated:
-            if done[0] == self.combination[0]:
-                return "shares_object"
-            if any(a == b for a, b in zip(done[1:], self.combination[1:], strict=False)):
-                return "shares_target"
+        if self.success:
+            return "instructed"
+        if self.first_achieved is None:
+            return "none"
+        if self.first_achieved not in self.benchmark.demonstrated:
+            return "other"
+        achieved_object, *achieved_targets = self.first_achieved
+        instructed_object, *instructed_targets = self.combination
+        if achieved_object == instructed_object:
+            return "shares_object"
+        if any(achieved == told for achieved, told in zip(achieved_targets, instructed_targets, strict=False)):
+            return "shares_target"
         return "other"
 
     def film(self, path: Path) -> None:
-        """Replay it at every second step. A failure is cut short."""
-        world, view = self.start(), self.benchmark.view
-        fps = self.benchmark.robot.fps // 2
+        """Replay it into a video. A failure is cut short."""
+        actions = self.actions
+        if not self.success:
+            actions = actions[: int(_FILMED_SHARE_OF_A_FAILURE * self.max_steps)]
+        world = self.start()
+        fps = self.benchmark.robot.fps // _STEPS_PER_VIDEO_FRAME
         with atomic(path) as scratch, video_writer(scratch, fps, VIEW_SIZE, VIEW_SIZE, FOR_BROWSERS) as write:
-            for step, action in enumerate(
-                self.actions[: None if self.success else int(_FILMED_SHARE * self.max_steps)]
-            ):
-                if step % 2 == 0:
-                    write(view(world))
+            for step, action in enumerate(actions):
+                if step % _STEPS_PER_VIDEO_FRAME == 0:
+                    write(self.benchmark.view(world))
                 world.step(action)
-            write(view(world))
+            write(self.benchmark.view(world))
 
 
 def schedule(
@@ -130,37 +147,61 @@ def reword(rollouts: Sequence[Rollout]) -> None:
         rollout.wording = benchmark.rewordings[turn % len(benchmark.rewordings)]
 
 
-def roll_out(player: Player, rollouts: Sequence[Rollout], on_progress: Callable[[int], None] = lambda _: None) -> None:
-    """Run each rollout to its end. The policy sees one batch; physics and cameras share out PyTorch's threads."""
-    benchmark, waiting, done = rollouts[0].benchmark, iter(rollouts), 0
-    threads = min(torch.get_num_threads(), benchmark.at_once)
-    batch: list[_Seat] = []
-    with ThreadPoolExecutor(threads) as pool:
-        each: Any = pool.map if threads > 1 else map
-        while True:
-            if not player.remembers or all(seat.rollout.finished for seat in batch):
-                batch = [seat for seat in batch if not seat.rollout.finished]
-                batch += [_Seat(r, r.start()) for r in islice(waiting, benchmark.at_once - len(batch))]
-                player.reset()
-            if not (running := [seat for seat in batch if not seat.rollout.finished]):
-                return
-            list(each(lambda seat: seat.look(player.image_size), running))
-            chunks = player.act(
-                {key: np.stack([seat.seen[key] for seat in batch]) for key in batch[0].seen},
-                [seat.rollout.instruction() for seat in batch],
-                [seat.rollout.noise_seed for seat in batch],
-            )
-            if not np.isfinite(chunks).all():
-                raise CraftError("The policy gave an action that is not a number. It is damaged; train it again.")
-            list(each(lambda seat, chunk: seat.rollout.advance(seat.world, chunk), batch, chunks))
-            on_progress(done := done + sum(seat.rollout.finished for seat in running))
-
-
 @dataclass
-class _Seat:
+class _Simulation:
+    """A rollout that has begun, with its world and its latest observation."""
+
     rollout: Rollout
     world: Any
-    seen: dict[str, np.ndarray] = field(default_factory=dict)
+    observation: dict[str, np.ndarray] = field(default_factory=dict)
 
-    def look(self, image_size: int) -> None:
-        self.seen = self.rollout.benchmark.observe(self.world, image_size)
+    def observe(self, image_size: int) -> None:
+        self.observation = self.rollout.benchmark.observe(self.world, image_size)
+
+    def advance(self, actions: np.ndarray) -> None:
+        self.rollout.advance(self.world, actions)
+
+
+def roll_out(player: Player, rollouts: Sequence[Rollout], on_progress: Callable[[int], None] = lambda _: None) -> None:
+    """Run each rollout to its end. `on_progress` is told how many have finished.
+
+    The policy sees one batch of scenes. Their physics and cameras run on as many threads as PyTorch has.
+    """
+    batch_size = rollouts[0].benchmark.at_once
+    threads = min(torch.get_num_threads(), batch_size)
+    waiting = iter(rollouts)
+    batch: list[_Simulation] = []
+    finished = 0
+    with ThreadPoolExecutor(threads) as pool:
+        map_scenes: Any = pool.map if threads > 1 else map
+        while True:
+            # A player that remembers must keep its rows until all of them have finished.
+            if not player.remembers or not _unfinished(batch):
+                batch = _unfinished(batch)
+                newcomers = islice(waiting, batch_size - len(batch))
+                batch += [_Simulation(rollout, rollout.start()) for rollout in newcomers]
+                player.reset()
+            running = _unfinished(batch)
+            if not running:
+                return
+            list(map_scenes(lambda simulation: simulation.observe(player.image_size), running))
+            chunks = _predict(player, batch)
+            list(map_scenes(_Simulation.advance, batch, chunks))
+            finished += len(running) - len(_unfinished(running))
+            on_progress(finished)
+
+
+def _unfinished(batch: Sequence[_Simulation]) -> list[_Simulation]:
+    return [simulation for simulation in batch if not simulation.rollout.finished]
+
+
+def _predict(player: Player, batch: Sequence[_Simulation]) -> np.ndarray:
+    """(batch, step, action): what the policy does next in each scene."""
+    observations = [simulation.observation for simulation in batch]
+    stacked = {key: np.stack([observation[key] for observation in observations]) for key in observations[0]}
+    instructions = [simulation.rollout.instruction() for simulation in batch]
+    seeds = [simulation.rollout.noise_seed for simulation in batch]
+    chunks = player.act(stacked, instructions, seeds)
+    if not np.isfinite(chunks).all():
+        raise CraftError("The policy gave an action that is not a number. It is damaged; train it again.")
+    return chunks

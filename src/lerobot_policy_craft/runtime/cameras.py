@@ -5,27 +5,52 @@ from collections.abc import Sequence
 from lerobot_craft.data.dataset import ON_THE_ARM
 from lerobot_craft.errors import CraftError, choose
 
+_NO_SLOT = ""
+
 
 def match_cameras(available: Sequence[str], slots: Sequence[str], wanted: Sequence[str] = ()) -> dict[str, str]:
-    """Each camera used, in the order that the model reads them, with the base's name for its place.
+    """Maps each camera that is used to its slot, in the order in which the model reads them.
 
-    These models tell cameras apart by order alone. Cameras beyond the base's own are appended, never dropped.
+    `slots` are the base model's names for its cameras, which it tells apart by order alone. Cameras beyond those come
+    last, with a blank slot, and are never dropped. `wanted` is the user's own choice of cameras, in order.
     """
     if not available:
         raise CraftError("The dataset has no colour camera, and a vision-language-action policy needs one. Record one.")
     if wanted:
-        names = {key.rpartition(".")[2]: key for key in available} | {key: key for key in available}
-        cameras = dict.fromkeys(choose("camera", name, names) for name in wanted)
-        return dict(zip(cameras, [*slots, *[""] * len(cameras)], strict=False))
+        return _match_in_order(available, slots, wanted)
+    return _match_by_name(available, slots)
 
-    def likeness(camera: str, slot: str) -> tuple[bool, ...]:
-        same_mount = bool(ON_THE_ARM.search(camera)) == bool(ON_THE_ARM.search(slot))
-        return camera == slot, same_mount, any(side in camera and side in slot for side in ("left", "right"))
 
-    pairs = sorted(((c, s) for s in slots for c in available), key=lambda pair: likeness(*pair), reverse=True)
-    matched: dict[str, str] = {}
+def _match_in_order(available: Sequence[str], slots: Sequence[str], wanted: Sequence[str]) -> dict[str, str]:
+    """A camera is wanted by its whole key, or by the last part of it."""
+    by_short_name = {key.rpartition(".")[2]: key for key in available}
+    by_any_name = by_short_name | {key: key for key in available}
+    cameras = [choose("camera", name, by_any_name) for name in wanted]
+    free_slots = iter(slots)
+    return {camera: next(free_slots, _NO_SLOT) for camera in dict.fromkeys(cameras)}
+
+
+def _match_by_name(available: Sequence[str], slots: Sequence[str]) -> dict[str, str]:
+    """The camera and the slot that are most alike are paired first."""
+    pairs = [(camera, slot) for slot in slots for camera in available]
+    pairs.sort(key=lambda pair: _likeness(*pair), reverse=True)
+    camera_in: dict[str, str] = {}
     for camera, slot in pairs:
-        if camera not in matched and slot not in matched.values():
-            matched[camera] = slot
-    rest = sorted((c for c in available if c not in matched), key=lambda camera: bool(ON_THE_ARM.search(camera)))
-    return dict(sorted(matched.items(), key=lambda pair: slots.index(pair[1]))) | dict.fromkeys(rest, "")
+        if slot not in camera_in and camera not in camera_in.values():
+            camera_in[slot] = camera
+
+    matched = {camera_in[slot]: slot for slot in slots if slot in camera_in}
+    unmatched = [camera for camera in available if camera not in matched]
+    return matched | dict.fromkeys(sorted(unmatched, key=_is_on_the_arm), _NO_SLOT)
+
+
+def _likeness(camera: str, slot: str) -> tuple[bool, bool, bool]:
+    """The ways in which two names agree, the most telling first."""
+    same_name = camera == slot
+    same_mount = _is_on_the_arm(camera) == _is_on_the_arm(slot)
+    same_side = any(side in camera and side in slot for side in ("left", "right"))
+    return same_name, same_mount, same_side
+
+
+def _is_on_the_arm(camera: str) -> bool:
+    return bool(ON_THE_ARM.search(camera))

@@ -27,7 +27,8 @@ TABLE_1 = {
     },
 }
 
-# By the terms added to the flow-matching loss, for π0.5 and GR00T.
+TABLE_2_MODELS = ("π0.5", "GR00T")
+# By the terms added to the flow-matching loss: demonstrated and undemonstrated, for each of TABLE_2_MODELS.
 TABLE_2 = {
     (): ((88.8, 1.9), (99.3, 3.8)),
     ("skill",): ((99.2, 0.3), (97.2, 6.1)),
@@ -36,7 +37,8 @@ TABLE_2 = {
     ("skill", "preserve", "change"): ((99.0, 84.2), (99.0, 72.1)),
 }
 
-STRENGTHS = (1.0, 1.5, 2.0, 3.0, 4.0, 5.0)
+GUIDED_STRENGTHS = (1.5, 2.0, 3.0, 4.0, 5.0)
+STRENGTHS = (1.0, *GUIDED_STRENGTHS)  # At 1 the policy is unguided.
 # Demonstrated, then undemonstrated, at each of STRENGTHS. Most are of one seed.
 TABLE_D1: dict[str, dict[str, tuple[Sequence[float], Sequence[float]]]] = {
     "pick-place": {
@@ -55,9 +57,11 @@ TABLE_D1: dict[str, dict[str, tuple[Sequence[float], Sequence[float]]]] = {
     },
 }
 
+# D.3: how far a chunk of π0.5 moves under the skill representation of another episode with the same skill.
 SAME_SKILL_SWAP = "4.0 ± 3.1"
 
 LIBERO_MODELS = ("π0", "π0.5", "π0-FAST", "GR00T")
+# By instruction, for each of LIBERO_MODELS.
 TABLES_A2_A3 = {
     "put the wine bottle on top of the cabinet": (98.0, 98.0, 97.3, 98.7),
     "put the bowl on top of the cabinet": (97.3, 96.7, 93.3, 94.7),
@@ -75,6 +79,7 @@ TABLES_A2_A3 = {
     "put the cream cheese on the plate": (4.0, 24.7, 88.0, 0.7),
     "put the cream cheese on the stove": (2.7, 22.0, 1.3, 2.7),
 }
+# The share of each outcome on the new combinations, for each of LIBERO_MODELS.
 TABLE_A4 = {
     "instructed": (2.9, 50.9, 19.5, 2.0),
     "shares_object": (9.6, 38.4, 41.9, 39.3),

@@ -16,10 +16,11 @@ class VisionOnly(Method):
         return ""
 
     def calibrate(self, corpus: object, state: Tensor) -> dict[str, Any]:
+        """There is nothing to measure, but with None the policy would not use the prompter."""
         return {}
 
     def prompter(self, calibration: Mapping[str, Any]) -> Prompter:
-        return lambda texts, _: [""] * len(texts)
+        return lambda texts, state: [""] * len(texts)
 
 
 METHOD = VisionOnly()

@@ -20,7 +20,7 @@ def choose[T](kind: str, name: str, choices: Mapping[str, T]) -> T:
 
 @contextmanager
 def needs_extra(feature: str, extra: str) -> Iterator[None]:
-    """Around imports that only an extra provides."""
+    """Turn a failed import in the block into an error that names the extra to install."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -17,6 +17,8 @@ _METHODS = {"ft": "Plain fine-tuning", "craft": "CRAFT, as in the paper", "craft
 
 @dataclass(frozen=True)
 class _Column:
+    """One evaluated run, as the page shows it."""
+
     name: str
     about: str
     record: RunRecord
@@ -26,6 +28,7 @@ class _Column:
 
     @property
     def headline(self) -> Rate:
+        """The success on undemonstrated combinations, or on demonstrated ones if there are no others."""
         return self.result.undemonstrated if self.result.undemonstrated.trials else self.result.demonstrated
 
 
@@ -33,41 +36,56 @@ def write_report(runs: Sequence[str | Path], out: str | Path = defaults.REPORT_P
     """Each of `runs` is a run folder, whose latest evaluation is shown, or one file from its `evaluations` folder."""
     if not runs:
         raise CraftError("Give at least one evaluated run.")
-    files = [_latest(Path(run)).resolve() for run in runs]
-    names = [file.parents[1].name for file in files]
-    if len(set(names)) < len(names):
-        names = [
-            f"{number}. {file.parents[2].name}/{file.parents[1].name}" for number, file in enumerate(files, start=1)
-        ]
-    columns = list(map(_column, names, files))
-    protocols = [
-        (c.result.benchmark, c.result.split, c.result.trials, c.result.seeds, c.result.reworded) for c in columns
-    ]
-    if any(protocol != protocols[0] for protocol in protocols):
-        raise CraftError(
-            "These runs were evaluated on different scenes (benchmark, split, trials, seeds, reworded): "
-            f"{protocols}. Run `craft eval` on each with the same options."
-        )
+    files = [_evaluation_file(Path(run)).resolve() for run in runs]
+    columns = list(map(_column, _names(files), files))
+    _require_same_scenes([column.result for column in columns])
     curves = loss_curves({column.name: column.history for column in columns})
     return write_page(
         "report.html", Path(out), columns=columns, first=columns[0].result, outcomes=OUTCOMES, curves=curves
     )
 
 
-def _latest(run: Path) -> Path:
+def _run_of(evaluation_file: Path) -> Path:
+    return evaluation_file.parent.parent
+
+
+def _names(files: Sequence[Path]) -> list[str]:
+    """The name of each run's folder. If two are the same, all get a number and their parent folder."""
+    runs = [_run_of(file) for file in files]
+    names = [run.name for run in runs]
+    if len(set(names)) == len(names):
+        return names
+    return [f"{number}. {run.parent.name}/{run.name}" for number, run in enumerate(runs, start=1)]
+
+
+def _require_same_scenes(results: Sequence[Evaluation]) -> None:
+    protocols = [(result.benchmark, result.split, result.trials, result.seeds, result.reworded) for result in results]
+    if any(protocol != protocols[0] for protocol in protocols):
+        raise CraftError(
+            "These runs were evaluated on different scenes (benchmark, split, trials, seeds, reworded): "
+            f"{protocols}. Run `craft eval` on each with the same options."
+        )
+
+
+def _evaluation_file(run: Path) -> Path:
+    """The latest evaluation of a run, or `run` itself if it is a file."""
     if run.is_file():
         return run
     if not (run / RUN_FILE).is_file():
         raise CraftError(f"There is no run at {run}. Give the folder that `craft train --out` wrote.")
-    if not (files := list((run / EVALUATIONS).glob("[!.]*.json"))):
+    files = list((run / EVALUATIONS).glob("[!.]*.json"))
+    if not files:
         raise CraftError(f"{run} has not been evaluated. Run `craft eval` on it first.")
     return max(files, key=lambda file: file.stat().st_mtime)
 
 
 def _column(name: str, file: Path) -> _Column:
-    run, result, videos = file.parents[1], Evaluation.read(file), []
+    result = Evaluation.read(file)
+    videos = []
     for video in result.videos:
-        with reading(path := file.with_name(Path(video.file).name)):
+        path = file.with_name(Path(video.file).name)
+        with reading(path):
             videos.append(path.read_bytes())
-    record, history = RunRecord.read(run / RUN_FILE), History.read(run / HISTORY_FILE)
+    record = RunRecord.read(_run_of(file) / RUN_FILE)
+    history = History.read(_run_of(file) / HISTORY_FILE)
     return _Column(name, _METHODS.get(result.method, result.method), record, history, result, videos)

@@ -24,22 +24,23 @@ def segment(
     if server and not vlm:
         raise CraftError("--server needs --vlm, the name of the model that it serves.")
     data = Dataset(dataset)
-    out = Path(out)
+    path = Path(out)
     catalogue = catalogue_of(data, skills)
-    _corrected(out, data)  # Refuse a file that is not ours before any work is done.
+    _corrected(path, data)  # Refuse a file that is not ours before any work is done.
     if vlm:
         from lerobot_craft.segmentation.vlm import VlmSegmenter
 
         labels = label(data, catalogue, VlmSegmenter(data, vlm, server), "vlm")
     else:
         labels = label(data, catalogue)
-    kept = _corrected(out, data)
+    kept = _corrected(path, data)
     labels.episodes = [kept.get(episode.episode, episode) for episode in labels.episodes]
-    labels.write(out)
+    labels.write(path)
     return labels
 
 
 def _corrected(path: Path, dataset: Dataset) -> dict[int, EpisodeLabels]:
+    """The entries of the label file that a person wrote or changed, by their episode's present number."""
     entries = Labels.read(path).episodes if path.exists() else []
     if not any(entry.corrected for entry in entries):
         return {}

@@ -1,9 +1,14 @@
-"""Angles that jump by a full turn, as the roll of a hand that points down does between 180 and -180 degrees."""
+"""Angles that jump by a full turn, as the roll of a hand that points down does between 180 and -180 degrees.
+
+There are two ways to remove the jumps. `seamless` gives one pose one value in every episode, so that poses can be
+compared. `unwrapped` makes a single path continuous however far it turns, so that its length can be measured.
+"""
 
 import numpy as np
 
 _FULL_TURNS = (2 * np.pi, 360)  # In radians and in degrees.
 _LEAST_JUMP = 0.95  # Of a turn, between two frames.
+_LEAST_JUMP_ON_A_PATH = 0.75  # The same for `unwrapped`, which sees one episode and so fewer jumps.
 _MOST_SPAN = 1.001  # Of a turn.
 
 
@@ -26,3 +31,15 @@ def seamless(values: np.ndarray) -> np.ndarray:
     """The same angles with each jump moved half a turn away, to where the arm does not go."""
     turn = turns(values)
     return wrapped(values, turn, values.min(axis=0) + turn / 2) if turn.any() else values
+
+
+def unwrapped(path: np.ndarray) -> np.ndarray:
+    """One episode's (frame, dimension) values, with a full turn added or taken away after each jump."""
+    jumps = np.abs(np.diff(path, axis=0)).max(axis=0, initial=0)
+    continuous = path
+    for turn in _FULL_TURNS:
+        wraps = jumps > _LEAST_JUMP_ON_A_PATH * turn
+        if wraps.any():
+            within_a_turn = np.abs(continuous).max(axis=0) <= turn
+            continuous = np.where(wraps & within_a_turn, np.unwrap(continuous, period=turn, axis=0), continuous)
+    return continuous

@@ -27,7 +27,7 @@ class Dataset:
 
     @classmethod
     def of(cls, folders: Sequence[Folder]) -> Self:
-        """Datasets that are open already. Their episodes keep their numbers."""
+        """Join datasets that are open already. Their episodes keep their numbers."""
         dataset = cls.__new__(cls)
         dataset._join(folders)
         return dataset
@@ -41,6 +41,7 @@ class Dataset:
         self.roots = [folder.root for folder in self.folders]
         self.fps = first.fps
         self.widths = first.widths
+        """The number of dimensions of the state and of the action."""
         self.cameras = first.cameras
         """The height and width of each colour camera. Frames of the later datasets are scaled to these."""
         self.depth_cameras = list(dict.fromkeys(key for folder in self.folders for key in folder.depth_cameras))
@@ -49,14 +50,17 @@ class Dataset:
             for key, feature in first.features.items()
             if all(key in folder.features for folder in self.folders)
         }
-        """Those that every dataset has, as the first describes them."""
+        """The features that every dataset has, as the first describes them."""
         self.episodes = [episode for folder in self.folders for episode in folder.episodes]
         self._episodes = {episode.index: episode for episode in self.episodes}
         self._folders = {folder.root: folder for folder in self.folders}
 
     def names(self, key: str) -> list[str]:
         """The name of each dimension of a vector feature; blank where no dataset gives one."""
-        return max((folder.names(key) for folder in self.folders), key=any)
+        for folder in self.folders:
+            if any(names := folder.names(key)):
+                return names
+        return self.folders[0].names(key)
 
     def describe(self, episode_index: int) -> str:
         """Such as "episode 43 (episode 3 of so101/ball)", or just "episode 3" of a single dataset."""
@@ -73,7 +77,8 @@ class Dataset:
 
     def recordings(self, episodes: Iterable[Episode] | None = None) -> Iterator[Recording]:
         """These episodes, or all, in order. Memory holds one data file at a time."""
-        for folder, own in groupby(self.episodes if episodes is None else episodes, key=self.folder_of):
+        wanted = self.episodes if episodes is None else episodes
+        for folder, own in groupby(wanted, key=self.folder_of):
             yield from folder.recordings(own)
 
     def rows(self, episodes: Iterable[Episode], columns: list[str]) -> Iterator[tuple[Episode, pa.Table]]:

@@ -19,6 +19,7 @@ from lerobot_craft.data.recording import ACTION, STATE, Episode, Recording
 from lerobot_craft.errors import CraftError
 
 INFO_FILE = Path("meta/info.json")
+_MOST_CHANNELS = 4
 
 
 @contextmanager
@@ -34,7 +35,7 @@ def reading(path: Path) -> Iterator[None]:
 
 
 class Folder:
-    """`name` is what the user called it. Its episodes are numbered from `first_index`."""
+    """One dataset. `name` is what the user called it. Its episodes are numbered from `first_index`."""
 
     def __init__(self, root: Path, name: str, first_index: int = 0) -> None:
         self.root = root
@@ -44,7 +45,8 @@ class Folder:
         if not info_path.is_file():
             raise CraftError(f"{root} is not a LeRobot dataset. Give the folder that holds meta/info.json.")
         with reading(info_path):
-            self._info = info = json.loads(info_path.read_bytes())
+            info = json.loads(info_path.read_bytes())
+            self._info = info
             self.version: str = info["codebase_version"]
             self.fps = float(info["fps"])
             self.robot_type: str | None = info.get("robot_type")
@@ -53,13 +55,16 @@ class Folder:
                 raise CraftError(f"{root} is in LeRobot format {self.version}. Convert it to v3.0 or v2.1.")
             if ACTION not in self.features or not self.fps > 0:
                 raise CraftError(f"{info_path} needs a positive 'fps' and a feature named {ACTION!r}. Add them.")
-            pictures = {key: ft for key, ft in self.features.items() if ft["dtype"] in ("video", "image")}
-            self.depth_cameras = [key for key, ft in pictures.items() if _is_depth(ft)]
-            self.cameras = {key: _height_width(ft) for key, ft in pictures.items() if not _is_depth(ft)}
-            self.widths = {key: int(np.prod(self.features.get(key, {"shape": 0})["shape"])) for key in (STATE, ACTION)}
+            visual = {key: feature for key, feature in self.features.items() if feature["dtype"] in ("video", "image")}
+            self.depth_cameras = [key for key, feature in visual.items() if _is_depth(feature)]
+            self.cameras = {key: _height_width(feature) for key, feature in visual.items() if not _is_depth(feature)}
+            self.widths = {key: self._width(key) for key in (STATE, ACTION)}
         self.episodes = sorted(self._read_episodes(), key=lambda episode: episode.index)
         if not self.episodes:
             raise CraftError(f"{root} lists no episodes. If it was being recorded, finish or finalize the recording.")
+
+    def _width(self, key: str) -> int:
+        return int(np.prod(self.features[key]["shape"])) if key in self.features else 0
 
     def names(self, key: str) -> list[str]:
         """The name of each dimension of a vector feature; blank where the dataset gives none."""
@@ -71,7 +76,8 @@ class Folder:
         wanted = [STATE, ACTION, "timestamp", "task_index", "subtask_index", "language_persistent"]
         for episode, rows in self.rows(episodes, [key for key in wanted if key in self.features]):
             with reading(episode.data_file):
-                state, action = (_vectors(rows, key, self.widths[key]) for key in (STATE, ACTION))
+                state = _vectors(rows, STATE, self.widths[STATE])
+                action = _vectors(rows, ACTION, self.widths[ACTION])
                 times = rows["timestamp"].to_numpy()
                 tasks = [self._tasks[i] for i in rows["task_index"].to_numpy().tolist()]
                 recording = Recording(episode, state, action, times, tasks, self._subtasks(rows, times))
@@ -87,9 +93,9 @@ class Folder:
                     with pq.ParquetFile(path) as file:
                         table = file.read(["episode_index", "frame_index", *columns])
                     table = table.sort_by([("episode_index", "ascending"), ("frame_index", "ascending")])
-                    owners = table["episode_index"].to_numpy()
+                    episode_of_row = table["episode_index"].to_numpy()
                 index = episode.stored_index
-                start, end = np.searchsorted(owners, [index, index + 1])
+                start, end = np.searchsorted(episode_of_row, [index, index + 1])
                 if end - start != episode.length or end == start:
                     raise ValueError(f"episode {index} has {end - start} rows, listed as {episode.length}")
             yield episode, table.slice(start, episode.length)
@@ -97,27 +103,33 @@ class Folder:
     def _read_episodes(self) -> Iterator[Episode]:
         videos = [key for key in self.cameras if self.features[key]["dtype"] == "video"]
         if self.version.startswith("v2."):
-            path = self.root / "meta" / "episodes.jsonl"
-            with reading(path):
-                for row in _json_lines(path):
-                    index = row["episode_index"]
-                    where = {"episode_index": index, "episode_chunk": index // self._info["chunks_size"]}
-                    clips = {key: (self._path("video_path", video_key=key, **where), 0.0) for key in videos}
-                    yield self._episode(index, row["length"], self._path("data_path", **where), clips)
-            return
+            return self._episodes_v2(videos)
+        return self._episodes_v3(videos)
+
+    def _episodes_v2(self, videos: list[str]) -> Iterator[Episode]:
+        """Each episode has files of its own."""
+        path = self.root / "meta" / "episodes.jsonl"
+        with reading(path):
+            for row in _json_lines(path):
+                index = row["episode_index"]
+                where = {"episode_index": index, "episode_chunk": index // self._info["chunks_size"]}
+                clips = {key: (self._path("video_path", video_key=key, **where), 0.0) for key in videos}
+                yield self._episode(index, row["length"], self._path("data_path", **where), clips)
+
+    def _episodes_v3(self, videos: list[str]) -> Iterator[Episode]:
+        """Episodes share files, and a table says where each one is."""
         for path in sorted((self.root / "meta" / "episodes").glob("*/*.parquet")):
             with reading(path), pq.ParquetFile(path) as file:
                 columns = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
                 for row in file.read(columns).to_pylist():
-                    clips = {
-                        key: (
-                            self._path("video_path", video_key=key, **_file_of(row, f"videos/{key}")),
-                            row[f"videos/{key}/from_timestamp"],
-                        )
-                        for key in videos
-                    }
+                    clips = {key: self._clip(row, key) for key in videos}
                     data_file = self._path("data_path", **_file_of(row, "data"))
                     yield self._episode(row["episode_index"], row["length"], data_file, clips)
+
+    def _clip(self, row: dict[str, Any], camera: str) -> tuple[Path, float]:
+        """The video file of a v3 episode, and the second at which the episode starts there."""
+        path = self._path("video_path", video_key=camera, **_file_of(row, f"videos/{camera}"))
+        return path, row[f"videos/{camera}/from_timestamp"]
 
     def _episode(
         self, stored_index: int, length: int, data_file: Path, clips: dict[str, tuple[Path, float]]
@@ -131,7 +143,8 @@ class Folder:
     def _tasks(self) -> dict[int, str]:
         if self.version.startswith("v3."):
             return self._texts("task")
-        with reading(path := self.root / "meta" / "tasks.jsonl"):
+        path = self.root / "meta" / "tasks.jsonl"
+        with reading(path):
             return {row["task_index"]: row["task"] or "" for row in _json_lines(path)}
 
     @cached_property
@@ -140,18 +153,26 @@ class Folder:
 
     def _texts(self, kind: str) -> dict[int, str]:
         """A table of numbered texts. Pandas stores the text as its index, with or without a name."""
-        with reading(path := self.root / "meta" / f"{kind}s.parquet"), pq.ParquetFile(path) as file:
+        path = self.root / "meta" / f"{kind}s.parquet"
+        with reading(path), pq.ParquetFile(path) as file:
             columns = file.read().to_pydict()
             texts = columns.get(kind) or columns["__index_level_0__"]
             return {index: text or "" for index, text in zip(columns[f"{kind}_index"], texts, strict=True)}
 
     def _subtasks(self, rows: pa.Table, times: np.ndarray) -> list[tuple[int, str]]:
+        """The first frame and the text of each subtask, from either of the two ways in which LeRobot marks them."""
         if "language_persistent" in rows.column_names:
-            marks = [row for row in rows["language_persistent"][0].as_py() or [] if row["style"] == "subtask"]
-            return sorted((int(np.abs(times - row["timestamp"]).argmin()), row["content"] or "") for row in marks)
+            marks = rows["language_persistent"][0].as_py() or []
+            subtasks = []
+            for mark in marks:
+                if mark["style"] == "subtask":
+                    nearest_frame = int(np.abs(times - mark["timestamp"]).argmin())
+                    subtasks.append((nearest_frame, mark["content"] or ""))
+            return sorted(subtasks)
         if "subtask_index" in rows.column_names and self._subtask_texts:
             numbers = rows["subtask_index"].to_numpy()
-            starts = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist()]
+            changes = np.flatnonzero(np.diff(numbers)) + 1
+            starts = [0, *changes.tolist()]
             return [(start, self._subtask_texts.get(numbers[start], "")) for start in starts]
         return []
 
@@ -181,11 +202,14 @@ def _is_depth(feature: dict[str, Any]) -> bool:
 
 
 def _height_width(feature: dict[str, Any]) -> tuple[int, int]:
-    a, b, c = feature["shape"]
-    return (b, c) if a <= 4 < c else (a, b)
+    """Datasets give an image's shape with the channels first or last."""
+    first, middle, last = feature["shape"]
+    channels_first = first <= _MOST_CHANNELS < last
+    return (middle, last) if channels_first else (first, middle)
 
 
 def _vectors(rows: pa.Table, key: str, width: int) -> np.ndarray:
+    """A column as a (frame, width) array."""
     if not width:
         return np.zeros((len(rows), 0), np.float32)
     column = rows[key]

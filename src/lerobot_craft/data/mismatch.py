@@ -10,6 +10,9 @@ _NO_ROBOT_TYPE = (None, "", "unknown")
 _ASPECT_TOLERANCE = 0.01
 """Sizes are whole pixels, so 848 x 480 and 1280 x 720 show the same view."""
 
+type _Difference = tuple[str, object, object, str]
+"""What differs, its value in the first dataset and in the second, and the mend."""
+
 
 def mismatches(first: Folder, second: Folder) -> Iterator[str]:
     """Each difference of robot, rate or cameras, with both values and the mend."""
@@ -17,11 +20,11 @@ def mismatches(first: Folder, second: Folder) -> Iterator[str]:
         yield f"The datasets differ in {subject}: {first.name} has {ours}, and {second.name} has {theirs}. {mend}"
 
 
-def _differences(first: Folder, second: Folder) -> Iterator[tuple[str, object, object, str]]:
-    robots = (first.robot_type, second.robot_type)
-    if robots[0] != robots[1] and not any(robot in _NO_ROBOT_TYPE for robot in robots):
+def _differences(first: Folder, second: Folder) -> Iterator[_Difference]:
+    both_known = first.robot_type not in _NO_ROBOT_TYPE and second.robot_type not in _NO_ROBOT_TYPE
+    if both_known and first.robot_type != second.robot_type:
         mend = "Leave one out or, if it is the same robot, give both the same robot_type in meta/info.json."
-        yield "their robot", repr(robots[0]), repr(robots[1]), mend
+        yield "their robot", repr(first.robot_type), repr(second.robot_type), mend
     for key in (STATE, ACTION):
         yield from _dimensions(first, second, key)
     if first.fps != second.fps:
@@ -30,7 +33,7 @@ def _differences(first: Folder, second: Folder) -> Iterator[tuple[str, object, o
     yield from _cameras(first, second)
 
 
-def _dimensions(first: Folder, second: Folder, key: str) -> Iterator[tuple[str, object, object, str]]:
+def _dimensions(first: Folder, second: Folder, key: str) -> Iterator[_Difference]:
     ours = first.names(key)
     theirs = second.names(key)
     if len(ours) != len(theirs):
@@ -45,7 +48,7 @@ def _dimensions(first: Folder, second: Folder, key: str) -> Iterator[tuple[str, 
         yield f"the names of {key}", ours, theirs, mend
 
 
-def _cameras(first: Folder, second: Folder) -> Iterator[tuple[str, object, object, str]]:
+def _cameras(first: Folder, second: Folder) -> Iterator[_Difference]:
     if first.cameras.keys() != second.cameras.keys():
         mend = "Leave one out, or rename or remove cameras until both have the same."
         yield "their cameras", sorted(first.cameras) or "none", sorted(second.cameras) or "none", mend

@@ -12,18 +12,18 @@ TRUE_LABELS_FILE = Path("meta/craft/true_labels.json")
 class Origin(Document):
     benchmark: str
     scenes: int
-    """For each task."""
+    """The number of scenes for each task."""
     seed: int
     image_size: int
-    """The width."""
+    """The width of a frame, in pixels."""
     meshes: str = "simple"
     demonstrator: str = "script"
     habits: list[str] = []
-    """Those of a person that the script had."""
+    """The human habits that the scripted demonstrator imitated."""
     fumbles: float
     mujoco: str
     renderer: int
     attempts: int
     successes: int
     datasets: list[str] = []
-    """In what `collect` returns for a benchmark with a dataset for each task: their folders, inside the one given."""
+    """The subfolders that `collect` wrote, if the benchmark has a dataset for each task."""

@@ -16,20 +16,27 @@ def open_folders(sources: Sources) -> list[Folder]:
     """The datasets in the order given, with their episodes numbered on from one to the next."""
     folders: list[Folder] = []
     first_index = 0
-    for source in [sources] if isinstance(sources, str | Path) else sources:
+    listed = [sources] if isinstance(sources, str | Path) else sources
+    for source in listed:
         for root, name in _datasets_in(source):
-            if earlier := next((folder for folder in folders if folder.root.resolve() == root.resolve()), None):
-                also = "" if earlier.name == name else f", the first time as {earlier.name}"
-                raise CraftError(f"The dataset {name} is given twice{also}. Give it once.")
-            folders.append(Folder(root, name, first_index))
-            first_index = folders[-1].episodes[-1].index + 1
+            _require_new(root, name, folders)
+            folder = Folder(root, name, first_index)
+            folders.append(folder)
+            first_index = folder.episodes[-1].index + 1
     if not folders:
         raise CraftError("Give at least one dataset.")
     return folders
 
 
+def _require_new(root: Path, name: str, opened: Sequence[Folder]) -> None:
+    for earlier in opened:
+        if earlier.root.resolve() == root.resolve():
+            also = "" if earlier.name == name else f", the first time as {earlier.name}"
+            raise CraftError(f"The dataset {name} is given twice{also}. Give it once.")
+
+
 def _datasets_in(source: str | Path) -> Iterator[tuple[Path, str]]:
-    """The folder and the name of each."""
+    """The folder and the name of each dataset that `source` stands for."""
     root = locate(source)
     inner = []
     if root.is_dir() and not (root / INFO_FILE).is_file():
@@ -50,7 +57,8 @@ def locate(source: str | Path) -> Path:
         raise CraftError(f"There is no dataset at {source}. Give the folder that holds meta/info.json, or a Hub id.")
     from huggingface_hub import constants, errors, snapshot_download
 
-    recorded = Path(os.environ.get("HF_LEROBOT_HOME", Path(constants.HF_HOME, "lerobot"))).expanduser() / path
+    lerobot_home = os.environ.get("HF_LEROBOT_HOME", Path(constants.HF_HOME, "lerobot"))
+    recorded = Path(lerobot_home).expanduser() / path
     if recorded.is_dir():
         return recorded
     try:

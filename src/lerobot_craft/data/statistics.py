@@ -6,13 +6,17 @@ _QUANTILES = {"q01": 0.01, "q10": 0.1, "q50": 0.5, "q90": 0.9, "q99": 0.99}
 
 
 def statistics(values: np.ndarray) -> dict[str, np.ndarray]:
-    """Of (sample, ...) values, over samples. Quantiles are exact, where LeRobot merges those of each episode."""
-    values = values.astype(np.float64)
+    """The statistics of (sample, ...) values, over the samples.
+
+    Quantiles are exact, whereas LeRobot merges those of each episode.
+    """
+    exact = values.astype(np.float64)
+    quantiles = np.quantile(exact, list(_QUANTILES.values()), axis=0)
     return {
-        "min": values.min(axis=0),
-        "max": values.max(axis=0),
-        "mean": values.mean(axis=0),
-        "std": values.std(axis=0),
-        "count": np.array([len(values)]),
-        **dict(zip(_QUANTILES, np.quantile(values, list(_QUANTILES.values()), axis=0), strict=True)),
+        "min": exact.min(axis=0),
+        "max": exact.max(axis=0),
+        "mean": exact.mean(axis=0),
+        "std": exact.std(axis=0),
+        "count": np.array([len(exact)]),
+        **dict(zip(_QUANTILES, quantiles, strict=True)),
     }

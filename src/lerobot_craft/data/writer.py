@@ -24,7 +24,10 @@ _DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 _VIDEO_PATH = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
 _FILES_PER_CHUNK = 1000
 _COUNTERS = ("frame_index", "episode_index", "index", "task_index")
-_PIXELS_SAMPLED = 200
+_PIXELS_SAMPLED = 200  # From each episode and camera, for the statistics.
+
+type _Columns = dict[str, np.ndarray]
+"""A (frame, ...) array for each feature. For a camera it is a (pixel, 3) sample, from 0 to 1."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Take:
 
 @dataclass(frozen=True)
 class DatasetWriter:
+    """Call `write_videos` for each shard, in any process, and then `finish` once."""
+
     root: Path
     fps: int
     robot_type: str
@@ -48,11 +53,12 @@ class DatasetWriter:
 
     def write_videos(self, shard: int, takes: Iterable[Take]) -> list[Take]:
         """Encode one shard's frames. Returns the takes without them, for `finish`."""
-        kept, rng = [], np.random.default_rng(shard)
+        kept = []
+        rng = np.random.default_rng(shard)
         with ExitStack() as stack:
             writers = {}
             for key, size in self.cameras.items():
-                path = self.root / _VIDEO_PATH.format(video_key=key, **_numbers(shard))
+                path = self.root / _VIDEO_PATH.format(video_key=key, **_file_indices(shard))
                 writers[key] = stack.enter_context(video_writer(path, self.fps, *size, LOSSLESS))
             for take in takes:
                 samples = {}
@@ -66,74 +72,93 @@ class DatasetWriter:
     def finish(self, shards: Sequence[Sequence[Take]]) -> None:
         """Write the tables and the metadata."""
         tasks: dict[str, int] = {}
-        rows: list[dict[str, Any]] = []
-        episodes: list[dict[str, np.ndarray]] = []
-        total = 0
+        episode_rows: list[dict[str, Any]] = []
+        episodes: list[_Columns] = []
+        total_frames = 0
         for shard, takes in enumerate(shards):
             if not takes:
                 continue
-            first_episode, first_frame = len(rows), total
+            first_episode = len(episodes)
+            first_frame = total_frames
             for take in takes:
-                frames = np.arange(len(take.action))
+                index = len(episodes)
                 task = tasks.setdefault(take.instruction, len(tasks))
-                counters = (frames, np.full_like(frames, len(rows)), total + frames, np.full_like(frames, task))
-                columns = {STATE: take.state, ACTION: take.action, "timestamp": frames / self.fps}
-                columns = {key: value.astype(np.float32) for key, value in columns.items()}
-                columns |= dict(zip(_COUNTERS, counters, strict=True))
-                episodes.append(columns | {key: np.divide(pixels, 255) for key, pixels in take.images.items()})
-                rows.append(self._row(len(rows), take, shard, total, total - first_frame, episodes[-1]))
-                total += len(frames)
-            columns = _joined(episodes[first_episode:])
-            table = pa.table({key: _arrow(value) for key, value in columns.items() if key not in self.cameras})
-            self._write_table(table, _DATA_PATH.format(**_numbers(shard)))
-        self._write_table(pa.Table.from_pylist(rows), "meta/episodes/chunk-000/file-000.parquet")
+                columns = self._columns(take, index, task, total_frames)
+                episodes.append(columns)
+                start_in_video = total_frames - first_frame
+                episode_rows.append(self._episode_row(index, take, shard, total_frames, start_in_video, columns))
+                total_frames += len(take.action)
+            self._write_frames(shard, _joined(episodes[first_episode:]))
+
+        self._write_table(pa.Table.from_pylist(episode_rows), "meta/episodes/chunk-000/file-000.parquet")
         task_table = pd.DataFrame({"task_index": list(tasks.values())}, index=pd.Index(list(tasks), name="task"))
         task_table.to_parquet(self.root / "meta/tasks.parquet")
-        (self.root / "meta/stats.json").write_text(json.dumps(self._statistics(_joined(episodes)), indent=4))
-        (self.root / "meta/info.json").write_text(json.dumps(self._info(len(rows), total, len(tasks)), indent=4))
+        self._write_json(self._statistics(_joined(episodes)), "meta/stats.json")
+        self._write_json(self._info(len(episodes), total_frames, len(tasks)), "meta/info.json")
 
-    def _row(
-        self, index: int, take: Take, shard: int, start: int, start_in_video: int, columns: dict[str, np.ndarray]
+    def _columns(self, take: Take, episode: int, task: int, start: int) -> _Columns:
+        """`start` is the number of frames in the dataset before this episode."""
+        frames = np.arange(len(take.action))
+        return {
+            STATE: take.state.astype(np.float32),
+            ACTION: take.action.astype(np.float32),
+            "timestamp": (frames / self.fps).astype(np.float32),
+            "frame_index": frames,
+            "episode_index": np.full_like(frames, episode),
+            "index": start + frames,
+            "task_index": np.full_like(frames, task),
+            **{camera: np.divide(pixels, 255) for camera, pixels in take.images.items()},
+        }
+
+    def _episode_row(
+        self, index: int, take: Take, shard: int, start: int, start_in_video: int, columns: _Columns
     ) -> dict[str, Any]:
         length = len(take.action)
-        clip = _numbers(shard) | {
+        clip = _file_indices(shard) | {
             "from_timestamp": start_in_video / self.fps,
             "to_timestamp": (start_in_video + length) / self.fps,
         }
         groups = {
-            "data": _numbers(shard),
+            "data": _file_indices(shard),
             **{f"videos/{key}": clip for key in self.cameras},
             **{f"stats/{key}": value for key, value in self._statistics(columns).items()},
-            "meta/episodes": _numbers(0),
+            "meta/episodes": _file_indices(0),
         }
-        return {
+        row = {
             "episode_index": index,
             "tasks": [take.instruction],
             "length": length,
             "dataset_from_index": start,
             "dataset_to_index": start + length,
-            **{f"{group}/{name}": value for group, values in groups.items() for name, value in values.items()},
         }
+        for group, values in groups.items():
+            row |= {f"{group}/{name}": value for name, value in values.items()}
+        return row
 
-    def _statistics(self, columns: dict[str, np.ndarray]) -> dict[str, dict[str, list]]:
-        shapes = dict.fromkeys(self.cameras, (3, 1, 1))
-        return {
-            key: {
-                name: a.tolist() for name, a in statistics(values.reshape(len(values), *shapes.get(key, [-1]))).items()
-            }
-            for key, values in columns.items()
-        }
+    def _statistics(self, columns: _Columns) -> dict[str, dict[str, list]]:
+        result = {}
+        for key, values in columns.items():
+            shape = (3, 1, 1) if key in self.cameras else (-1,)  # LeRobot has one figure for each colour channel.
+            found = statistics(values.reshape(len(values), *shape))
+            result[key] = {name: figures.tolist() for name, figures in found.items()}
+        return result
 
     def _info(self, episodes: int, frames: int, tasks: int) -> dict[str, Any]:
         video = {"video.codec": "h264", "video.pix_fmt": "gbrp", "video.fps": self.fps, "video.channels": 3}
         features: dict[str, Any] = {
             key: {
                 "dtype": "video",
-                "shape": [h, w, 3],
+                "shape": [height, width, 3],
                 "names": ["height", "width", "channels"],
-                "info": {"video.height": h, "video.width": w, **video, "has_audio": False, "is_depth_map": False},
+                "info": {
+                    "video.height": height,
+                    "video.width": width,
+                    **video,
+                    "has_audio": False,
+                    "is_depth_map": False,
+                },
             }
-            for key, (h, w) in self.cameras.items()
+            for key, (height, width) in self.cameras.items()
         }
         for key, names in ((STATE, self.state_names), (ACTION, self.action_names)):
             features[key] = {"dtype": "float32", "shape": [len(names)], "names": list(names)}
@@ -155,20 +180,28 @@ class DatasetWriter:
             "features": features,
         }
 
+    def _write_frames(self, shard: int, columns: _Columns) -> None:
+        table = pa.table({key: _arrow(values) for key, values in columns.items() if key not in self.cameras})
+        self._write_table(table, _DATA_PATH.format(**_file_indices(shard)))
+
+    def _write_json(self, content: dict[str, Any], name: str) -> None:
+        (self.root / name).write_text(json.dumps(content, indent=4))
+
     def _write_table(self, table: pa.Table, name: str) -> None:
         (self.root / name).parent.mkdir(parents=True, exist_ok=True)
         pq.write_table(table, self.root / name)
 
 
-def _numbers(shard: int) -> dict[str, Any]:
+def _file_indices(shard: int) -> dict[str, Any]:
     return {"chunk_index": shard // _FILES_PER_CHUNK, "file_index": shard % _FILES_PER_CHUNK}
 
 
-def _joined(episodes: Sequence[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+def _joined(episodes: Sequence[_Columns]) -> _Columns:
     return {key: np.concatenate([episode[key] for episode in episodes]) for key in episodes[0]}
 
 
 def _arrow(values: np.ndarray) -> pa.Array:
+    """LeRobot stores a feature with one dimension as a scalar, and any other as a list."""
     if values.ndim == 1 or values.shape[1] == 1:
         return pa.array(values.ravel())
     return pa.FixedSizeListArray.from_arrays(values.ravel(), values.shape[1])

@@ -18,9 +18,13 @@ OUTCOMES: dict[Outcome, str] = {
     "other": "Some other task",
     "none": "Finished nothing",
 }
+LISTENING_SCORE = 0.5
+"""A policy whose probe score is at least this follows the words."""
 
 
 class Problem(BaseModel):
+    """Something wrong with a dataset, or with one of its episodes."""
+
     episode: int | None = None
     message: str
 
@@ -42,9 +46,12 @@ class Rate(BaseModel):
     @property
     def interval(self) -> tuple[float, float]:
         """Wilson's 95% interval."""
-        z, n, k = NormalDist().inv_cdf(0.975), self.trials, self.successes
-        centre, reach = k + z**2 / 2, z * (k * (n - k) / max(n, 1) + z**2 / 4) ** 0.5
-        return max(0.0, (centre - reach) / (n + z**2)), min(1.0, (centre + reach) / (n + z**2))
+        z = NormalDist().inv_cdf(0.975)
+        failures = self.trials - self.successes
+        centre = self.successes + z**2 / 2
+        radius = z * (self.successes * failures / max(self.trials, 1) + z**2 / 4) ** 0.5
+        scale = self.trials + z**2
+        return max(0.0, (centre - radius) / scale), min(1.0, (centre + radius) / scale)
 
     def __str__(self) -> str:
         if not self.trials:
@@ -54,7 +61,7 @@ class Rate(BaseModel):
 
 
 class Cell(Rate):
-    """One combination."""
+    """The success rate of one combination."""
 
     entities: tuple[str, ...]
     instruction: str
@@ -67,7 +74,7 @@ class Video(BaseModel):
     outcome: Outcome
     achieved: tuple[str, ...] | None
     file: str
-    """Beside the result file."""
+    """The name of a file in the same folder as the result file."""
 
 
 class Collisions(BaseModel):
@@ -81,7 +88,7 @@ class Evaluation(Document):
     demonstrated: Rate
     undemonstrated: Rate
     right_first_entity: Rate
-    """Undemonstrated rollouts in which the first object lifted was the one named. All, if there are none such."""
+    """Undemonstrated rollouts in which the first object lifted was the one named. With none, it counts all rollouts."""
     outcomes: dict[Outcome, int]
     """What those same rollouts did (paper, A.2)."""
     collisions: Collisions | None = None
@@ -118,7 +125,7 @@ class ProbeRow(BaseModel):
 
 class Probe(Document):
     score: float
-    """From 0 to 1: that of the operation in which the policy listens least."""
+    """From 0 to 1: the score of the operation in which the policy listens least."""
     operations: dict[str, float]
     skills: list[ProbeRow]
     held_out: bool
@@ -127,10 +134,11 @@ class Probe(Document):
 
     @property
     def listens(self) -> bool:
-        return self.score >= 0.5
+        return self.score >= LISTENING_SCORE
 
     @property
     def verdict(self) -> str:
         if self.listens:
             return "The words steer every operation."
-        return f"The words do little to steer {min(self.operations, key=self.operations.__getitem__)!r}."
+        weakest = min(self.operations, key=lambda operation: self.operations[operation])
+        return f"The words do little to steer {weakest!r}."

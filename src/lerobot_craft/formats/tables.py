@@ -16,12 +16,13 @@ class Measure(Rate):
 
     @classmethod
     def over(cls, rates: Sequence[Rate]) -> "Measure":
-        successes, trials = sum(rate.successes for rate in rates), sum(rate.trials for rate in rates)
+        successes = sum(rate.successes for rate in rates)
+        trials = sum(rate.trials for rate in rates)
         return cls(successes=successes, trials=trials, by_seed=[rate.share for rate in rates])
 
     def __str__(self) -> str:
         """As the paper gives them: the mean and standard deviation over seeds, in per cent."""
-        spread = f" ± {100 * stdev(self.by_seed):.1f}" if self.by_seed[1:] else ""
+        spread = f" ± {100 * stdev(self.by_seed):.1f}" if len(self.by_seed) > 1 else ""
         return f"{100 * mean(self.by_seed):.1f}{spread}"
 
 

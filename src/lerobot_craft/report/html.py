@@ -8,16 +8,20 @@ from lerobot_craft.errors import CraftError
 from lerobot_craft.support.files import atomic
 from lerobot_craft.support.urls import data_url
 
-_MARK = b'<meta name="generator" content="CRAFT for LeRobot">'
+_GENERATOR_TAG = b'<meta name="generator" content="CRAFT for LeRobot">'
+_TAG_WITHIN_BYTES = 500
 
 
 def require_replaceable(out: Path) -> None:
-    """A page can be made again from its results. Any other file may not be."""
-    if out.is_dir() or (out.exists() and _MARK not in out.read_bytes()[:500]):
+    """Refuse to overwrite anything but one of our own pages, which can be made again from its results."""
+    if not out.exists():
+        return
+    if out.is_dir() or _GENERATOR_TAG not in out.read_bytes()[:_TAG_WITHIN_BYTES]:
         raise CraftError(f"{out} exists and is not a CRAFT report, so it is left as it is. Give --out a new file name.")
 
 
 def write_page(template: str, out: Path, **values: object) -> Path:
+    """Fill a file of the `templates` folder with `values`, and write it to `out`."""
     require_replaceable(out)
     pages = Environment(loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True)
     pages.filters |= {"percent": "{:.0%}".format, "data_url": data_url}

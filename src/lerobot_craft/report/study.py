@@ -8,6 +8,10 @@ from lerobot_craft.report.html import write_page
 
 
 def write_findings(studies: Sequence[Findings], folder: Path) -> Path:
-    names = [name for study in studies for s in study.sections for name in (*s.figures.values(), *s.videos.values())]
-    files = {name: (folder / name).read_bytes() for name in names}
+    """Write `report.html` in `folder`, with the figures and videos of that folder inside it."""
+    files = {}
+    for study in studies:
+        for section in study.sections:
+            for name in (*section.figures.values(), *section.videos.values()):
+                files[name] = (folder / name).read_bytes()
     return write_page("study.html", folder / "report.html", studies=studies, files=files)

@@ -9,6 +9,7 @@ from uuid import uuid4
 
 from lerobot_craft.errors import CraftError
 
+LOCK_FILE = ".lock"
 _PARTIAL = ".partial-"
 
 
@@ -21,11 +22,11 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield scratch
         for file in [scratch, *scratch.rglob("*")]:
-            if file.is_file():  # Or a power cut could keep the new name and lose the content.
+            if file.is_file():  # Without a sync, a power cut could keep the new name and lose the content.
                 with file.open("rb+") as handle:
                     os.fsync(handle.fileno())
         if path.is_dir():
-            path.rmdir()  # Refuses unless empty.
+            path.rmdir()  # This fails unless the folder is empty.
         scratch.replace(path)
     finally:
         _remove(scratch)
@@ -38,20 +39,21 @@ def _remove(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def remove_scraps(folder: Path) -> None:
-    """What interrupted writes left in it."""
-    for scrap in list(folder.glob(f"{_PARTIAL}*")):
-        _remove(scrap)
+def remove_partial_writes(folder: Path) -> None:
+    """Delete what interrupted calls of `atomic` left in `folder`."""
+    for path in list(folder.glob(f"{_PARTIAL}*")):
+        _remove(path)
 
 
 def cache_folder(kind: str) -> Path:
+    """Where files of this kind are cached: under `CRAFT_CACHE`, or else under the user's cache folder."""
     default = Path(os.environ.get("XDG_CACHE_HOME", "~/.cache"), "lerobot_craft")
     return Path(os.environ.get("CRAFT_CACHE", default)).expanduser() / kind
 
 
 def require_unused(folder: Path) -> None:
-    """Refuse an output folder that holds anything but the scraps of an interrupted start."""
+    """Refuse an output folder that holds anything but what an interrupted start left behind."""
     if folder.is_file():
         raise CraftError(f"{folder} is a file. Give --out a new or empty folder.")
-    if folder.is_dir() and any(not p.name.startswith((_PARTIAL, ".lock")) for p in folder.iterdir()):
+    if folder.is_dir() and any(not path.name.startswith((_PARTIAL, LOCK_FILE)) for path in folder.iterdir()):
         raise CraftError(f"{folder} already holds other files, and is left as it is. Give --out a new or empty folder.")

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 
 from rich.console import Console
@@ -15,28 +15,44 @@ _console = Console(stderr=True, markup=False, highlight=False, emoji=False)
 
 
 def say(message: str) -> None:
+    """Print a line. In distributed training only the first process prints."""
     if os.environ.get("RANK", "0") == "0":
         _console.print(message, soft_wrap=True)
 
 
-@contextmanager
-def progress(title: str, total: int, start: int = 0) -> Iterator[Callable[..., None]]:
-    """Yields `update(done, note="")`."""
-    if _console.is_terminal and multiprocessing.parent_process() is None and "RANK" not in os.environ:
-        note_column = TextColumn("left  {task.fields[note]}", markup=False)
-        columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn())
-        with Progress(*columns, TimeRemainingColumn(), note_column, console=_console, refresh_per_second=2) as bar:
-            task = bar.add_task(title, total=total, completed=start, note="")
-            yield lambda done, note="": bar.update(task, completed=done, note=note)
-        return
+def progress(title: str, total: int, start: int = 0) -> AbstractContextManager[Callable[..., None]]:
+    """A context that gives the function `update(done, note="")`."""
+    is_only_process = multiprocessing.parent_process() is None and "RANK" not in os.environ
+    if _console.is_terminal and is_only_process:
+        return _bar(title, total, start)
+    return _log_lines(title, total, start)
 
-    began = last = time.monotonic()
+
+@contextmanager
+def _bar(title: str, total: int, start: int) -> Iterator[Callable[..., None]]:
+    columns = (
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(),
+        TextColumn("left  {task.fields[note]}", markup=False),
+    )
+    with Progress(*columns, console=_console, refresh_per_second=2) as bar:
+        task = bar.add_task(title, total=total, completed=start, note="")
+        yield lambda done, note="": bar.update(task, completed=done, note=note)
+
+
+@contextmanager
+def _log_lines(title: str, total: int, start: int) -> Iterator[Callable[..., None]]:
+    began = time.monotonic()
+    last_line = began
 
     def update(done: int, note: str = "") -> None:
-        nonlocal last
+        nonlocal last_line
         now = time.monotonic()
-        if done > start and (done == total or now - last > _LINE_EVERY_S):
-            last = now
+        is_due = done == total or now - last_line > _LINE_EVERY_S
+        if done > start and is_due:
+            last_line = now
             left = timedelta(seconds=round((now - began) * (total - done) / (done - start)))
             say(f"{title}: {done}/{total}, {left} left  {note}".rstrip())
 
@@ -44,5 +60,7 @@ def progress(title: str, total: int, start: int = 0) -> Iterator[Callable[..., N
 
 
 def cores() -> int:
-    """The processor cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """The number of CPU cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1

@@ -14,10 +14,14 @@ type Job = Callable[[], object]
 
 @contextmanager
 def workers(count: int) -> Iterator[Callable[[Sequence[Job]], None]]:
-    """Yields a function that runs jobs to their end. The processes share out the cores; a single one is this one."""
-    others = set(multiprocessing.active_children())
-    context, threads = multiprocessing.get_context("spawn"), max(cores() // count, 1)
-    with ProcessPoolExecutor(count, context, initializer=_start, initargs=(threads,)) as pool:
+    """Yield a function that runs jobs to their end, in `count` processes that share out the CPU cores.
+
+    With a `count` of 1 the jobs run in this process.
+    """
+    earlier_children = set(multiprocessing.active_children())
+    context = multiprocessing.get_context("spawn")
+    threads = max(cores() // count, 1)
+    with ProcessPoolExecutor(count, context, initializer=_start_worker, initargs=(threads,)) as pool:
 
         def run(jobs: Sequence[Job]) -> None:
             if count == 1:
@@ -29,21 +33,21 @@ def workers(count: int) -> Iterator[Callable[[Sequence[Job]], None]]:
 
         try:
             yield run
-        except BaseException:  # Every job can be taken up again, so do not keep the user waiting for the rest.
-            for process in set(multiprocessing.active_children()) - others:
+        except BaseException:  # Every job can be resumed, so do not keep the user waiting for the rest.
+            for process in set(multiprocessing.active_children()) - earlier_children:
                 process.kill()
             raise
 
 
-def _start(threads: int) -> None:
-    """A worker that outlived a killed command would keep its run folder locked."""
-
-    def watch() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
+def _start_worker(threads: int) -> None:
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
     import torch
 
     torch.set_num_threads(threads)
+
+
+def _exit_with_parent() -> None:
+    """A worker that outlived a killed command would keep its run folder locked."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

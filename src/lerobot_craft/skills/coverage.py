@@ -10,7 +10,14 @@ from itertools import product
 from lerobot_craft.skills.instruction import Instruction, Skill, Task
 
 ANY = "*"
-_MAX_FUTURES = 256
+"""In an excluded combination, this stands for any entity."""
+_MOST_ALTERNATIVES = 256  # Of more than this many, a sample is taken.
+
+type _Pattern = tuple[tuple[str, ...], tuple[int, ...]]
+"""A task without its entities: its operations and its ties."""
+
+type _Filling = Sequence[str]
+"""An entity for each of a task's distinct entities, in order."""
 
 
 def operations(task: Task) -> tuple[str, ...]:
@@ -23,6 +30,14 @@ def _ties(task: Task) -> tuple[int, ...]:
     return tuple(map(entities.index, entities))
 
 
+def _pattern(task: Task) -> _Pattern:
+    return operations(task), _ties(task)
+
+
+def _distinct_entities(task: Task) -> list[str]:
+    return list(dict.fromkeys(skill.entity for skill in task))
+
+
 class Coverage:
     """Entities recombine among tasks with the same operation sequence: another sequence may need other set-up."""
 
@@ -30,43 +45,46 @@ class Coverage:
         self.demonstrated = dict.fromkeys(demonstrated)
         self._excluded = tuple(excluded)
         self._entities: dict[tuple[tuple[str, ...], str], dict[str, None]] = defaultdict(dict)
-        self._patterns: dict[tuple, Task] = {}
+        """For a sequence of operations and one operation in it, the entities demonstrated, as an ordered set."""
+        self._examples: dict[_Pattern, Task] = {}
         for task in self.demonstrated:
-            self._patterns.setdefault((operations(task), _ties(task)), task)
+            self._examples.setdefault(_pattern(task), task)
             for operation, entity in task:
                 self._entities[operations(task), operation][entity] = None
-        self._complete = {key for key, task in self._patterns.items() if next(self._new(task), None) is None}
+        self._complete = {pattern for pattern, task in self._examples.items() if not any(self._recombined(task))}
         self.counterfactuals = cache(self._counterfactuals)
 
     def choices(self, task: Task, step: int) -> list[str]:
         """The entities demonstrated for the operation at `step`, and for every step tied to it."""
-        pools = [self._entities[operations(task), op] for op, entity in task if entity == task[step].entity]
+        tied = [skill.operation for skill in task if skill.entity == task[step].entity]
+        pools = [self._entities[operations(task), operation] for operation in tied]
         return [entity for entity in pools[0] if all(entity in pool for pool in pools)]
 
     def undemonstrated(self) -> Iterator[Task]:
         """Every possible combination of demonstrated skills that is not itself demonstrated."""
-        for task in self._patterns.values():
-            yield from self._new(task)
+        for task in self._examples.values():
+            yield from self._recombined(task)
 
     def swapped(self, task: Task, step: int, entity: str) -> Task | None:
         """`task` with `entity` at `step` and the steps tied to it, or None if that is impossible or excluded."""
         if entity == task[step].entity:
             return task
-        filling = [entity if old == task[step].entity else old for old in dict.fromkeys(s.entity for s in task)]
+        filling = [entity if old == task[step].entity else old for old in _distinct_entities(task)]
         return next(self._fill(task, [filling]), None)
 
     def is_complete(self, task: Task) -> bool:
         """Whether tasks of this pattern leave nothing to recombine, as when only one slot varies."""
-        return (operations(task), _ties(task)) in self._complete
+        return _pattern(task) in self._complete
 
     def _counterfactuals(self, instruction: Instruction, step: int, entity: str, any_past: bool = False) -> list[str]:
         """`alternatives`, in the instruction's own words. An entity that the text does not spell out cannot change."""
         task = instruction.skills
-        return [
-            instruction.reworded(new)
-            for new in self.alternatives(task, step, entity, any_past)
-            if all(a == b or instruction.mentions.get(a.entity) for a, b in zip(task, new, strict=True))
-        ]
+        texts = []
+        for alternative in self.alternatives(task, step, entity, any_past):
+            replaced = [old.entity for old, new in zip(task, alternative, strict=True) if old != new]
+            if all(instruction.mentions.get(name) for name in replaced):
+                texts.append(instruction.reworded(alternative))
+        return texts
 
     def alternatives(self, task: Task, step: int, entity: str, any_past: bool = False) -> list[Task]:
         """Tasks that keep the steps before `step`, name `entity` there, and may name anything after it.
@@ -75,38 +93,48 @@ class Coverage:
         undemonstrated. Where none exists the paper has no counterfactual, and we swap among demonstrated tasks.
         With `any_past` the steps before may name anything too, as what is done has no bearing on what to do now.
         """
-        ties, complete = _ties(task), self.is_complete(task)
-        changing = entity != task[step].entity
-        if (ties[step] < step or entity not in self.choices(task, step)) if changing else complete:
+        ties = _ties(task)
+        complete = self.is_complete(task)
+        if entity == task[step].entity:
+            if complete:
+                return []
+        elif ties[step] < step or entity not in self.choices(task, step):
             return []
-        slots = {
-            first: self.choices(task, first) if any_past or first > step else [task[first].entity]
-            for first in dict.fromkeys(ties)
-        } | {ties[step]: [entity]}
-        fillings: Iterable[Sequence[str]] = product(*slots.values())
-        if math.prod(map(len, slots.values())) > _MAX_FUTURES:
+
+        slots = []
+        for first in dict.fromkeys(ties):
+            if first == ties[step]:
+                slots.append([entity])
+            elif any_past or first > step:
+                slots.append(self.choices(task, first))
+            else:
+                slots.append([task[first].entity])
+        fillings: Iterable[_Filling] = product(*slots)
+        if math.prod(map(len, slots)) > _MOST_ALTERNATIVES:
             rng = random.Random(repr((task, step, entity)))
-            fillings = dict.fromkeys(tuple(map(rng.choice, slots.values())) for _ in range(_MAX_FUTURES))
+            fillings = dict.fromkeys(tuple(map(rng.choice, slots)) for _ in range(_MOST_ALTERNATIVES))
         return [new for new in self._fill(task, fillings) if complete or new not in self.demonstrated]
 
-    def _new(self, task: Task) -> Iterator[Task]:
+    def _recombined(self, task: Task) -> Iterator[Task]:
+        """The undemonstrated tasks that have the pattern of `task`."""
         fillings = product(*(self.choices(task, first) for first in dict.fromkeys(_ties(task))))
         return (new for new in self._fill(task, fillings) if new not in self.demonstrated)
 
-    def _fill(self, task: Task, fillings: Iterable[Sequence[str]]) -> Iterator[Task]:
+    def _fill(self, task: Task, fillings: Iterable[_Filling]) -> Iterator[Task]:
         """`task` with its distinct entities replaced by each filling, unless impossible or excluded."""
-        old = list(dict.fromkeys(skill.entity for skill in task))
+        old = _distinct_entities(task)
         for filling in fillings:
             if len(set(filling)) == len(filling):  # Not the bowl in the bowl.
                 renamed = dict(zip(old, filling, strict=True))
                 new = tuple(Skill(operation, renamed[entity]) for operation, entity in task)
-                if not any(_matches(pattern, new) for pattern in self._excluded):
+                if not any(_contains(new, excluded) for excluded in self._excluded):
                     yield new
 
 
-def _matches(pattern: Task, task: Task) -> bool:
-    """Whether `task` holds the skills of `pattern` in a row."""
-    return any(
-        all(want in (have, (have.operation, ANY)) for want, have in zip(pattern, task[start:], strict=False))
-        for start in range(len(task) - len(pattern) + 1)
-    )
+def _contains(task: Task, excluded: Task) -> bool:
+    """Whether `task` holds the skills of `excluded` in a row."""
+    for start in range(len(task) - len(excluded) + 1):
+        pairs = zip(excluded, task[start:], strict=False)
+        if all(wanted in (skill, Skill(skill.operation, ANY)) for wanted, skill in pairs):
+            return True
+    return False

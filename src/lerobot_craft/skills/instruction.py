@@ -16,6 +16,9 @@ type Task = tuple[Skill, ...]
 """Skills in execution order. Paraphrases are different instructions for one task."""
 
 type Span = tuple[int, int]
+"""The start and the end of some characters in a text."""
+
+_SPACED_LETTER = "[0-9A-Za-zÀ-ӿ]"  # Digits, and the scripts from Latin to Cyrillic, which put spaces between words.
 
 
 def tidy(text: str) -> str:
@@ -30,8 +33,8 @@ def describe(task: Task) -> str:
 def find(phrase: str, text: str) -> list[Span]:
     """Where `text` holds `phrase`, whatever its case and spacing. Scripts with spaces match whole words only."""
     pattern = r"\s+".join(map(re.escape, phrase.split()))
-    spaced = "0-9A-Za-zÀ-ӿ"
-    return [m.span() for m in re.finditer(rf"(?<![{spaced}]){pattern}(?![{spaced}])", text, re.IGNORECASE)]
+    whole_words = rf"(?<!{_SPACED_LETTER}){pattern}(?!{_SPACED_LETTER})"
+    return [match.span() for match in re.finditer(whole_words, text, re.IGNORECASE)]
 
 
 @dataclass(frozen=True)
@@ -67,13 +70,11 @@ class Instruction:
 
     def reworded(self, task: Task) -> str:
         """This text, with each entity replaced by the one that `task` has in its place."""
-        edits = {
-            span: new.entity
-            for old, new in zip(self.skills, task, strict=True)
-            if old != new
-            for span in self.mentions[old.entity]
-        }
+        edits: dict[Span, str] = {}
+        for old, new in zip(self.skills, task, strict=True):
+            if old != new:
+                edits |= dict.fromkeys(self.mentions[old.entity], new.entity)
         text = self.text
-        for (start, end), entity in sorted(edits.items(), reverse=True):
+        for (start, end), entity in sorted(edits.items(), reverse=True):  # From the end, so that spans stay true.
             text = text[:start] + entity + text[end:]
         return text

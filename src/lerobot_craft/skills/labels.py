@@ -79,7 +79,9 @@ class Labels(Document):
 
 def segments(task: Task, transitions: list[int], length: int) -> list[Segment]:
     """`transitions` holds the first frame of every skill but the first."""
+    starts = [0, *transitions]
+    ends = [*transitions, length]
     return [
         Segment(operation=operation, entity=entity, start=start, end=end)
-        for (operation, entity), start, end in zip(task, [0, *transitions], [*transitions, length], strict=True)
+        for (operation, entity), start, end in zip(task, starts, ends, strict=True)
     ]

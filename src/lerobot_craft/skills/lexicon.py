@@ -2,7 +2,9 @@
 
 
 def _any(phrases: str) -> str:
-    return "(?:" + "|".join(sorted((p.strip() for p in phrases.split(",")), key=len, reverse=True)) + ")"
+    """A pattern for any of these comma-separated phrases. The longest are tried first."""
+    longest_first = sorted((phrase.strip() for phrase in phrases.split(",")), key=len, reverse=True)
+    return f"(?:{'|'.join(longest_first)})"
 
 
 TAKE = _any("pick, pickup, grab, grasp, grip, lift, raise, take, get, hold, fetch, retrieve, collect, remove, unstack")

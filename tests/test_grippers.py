@@ -7,8 +7,9 @@ from helpers import CARRY, LEAVE, PICK_AND_PLACE, REACH, motion, write_dataset
 from made_up_arms import TASKS, Robot, record
 
 from lerobot_craft import segment
+from lerobot_craft.data.angles import unwrapped
 from lerobot_craft.data.dataset import Dataset
-from lerobot_craft.segmentation.gripper import Gripper, unwrapped
+from lerobot_craft.segmentation.gripper import Gripper
 from lerobot_craft.segmentation.labelling import catalogue_of, label
 from lerobot_craft.segmentation.motion import MotionSegmenter
 

@@ -6,7 +6,7 @@ from helpers import PICK_AND_PLACE, serving, write_dataset
 from playwright.sync_api import expect
 
 from lerobot_craft import segment
-from lerobot_craft.commands.review.episodes import Desk
+from lerobot_craft.commands.review.episodes import LabelEditor
 from lerobot_craft.commands.review.server import ReviewServer
 from lerobot_craft.skills.labels import Labels
 
@@ -27,13 +27,13 @@ def server(tmp_path):
         ("", PICK_AND_PLACE),
     ]
     with serving(
-        ReviewServer(Desk(write_dataset(tmp_path / "data", episodes), tmp_path / "labels.json", None))
+        ReviewServer(LabelEditor(write_dataset(tmp_path / "data", episodes), tmp_path / "labels.json", None))
     ) as server:
         yield server
 
 
 def saved(server):
-    return [(e.source, e.needs_review, [s.start for s in e.segments]) for e in Labels.read(server.desk.path).episodes]
+    return [(e.source, e.needs_review, [s.start for s in e.segments]) for e in Labels.read(server.editor.path).episodes]
 
 
 def test_a_person_corrects_by_keyboard_and_by_drag(server, page):
@@ -60,7 +60,7 @@ def test_a_person_corrects_by_keyboard_and_by_drag(server, page):
     page.mouse.up()
     expect(page.locator("#status")).to_have_text("Saved")
 
-    segment(server.desk.dataset.roots, server.desk.path)
+    segment(server.editor.dataset.roots, server.editor.path)
     assert saved(server) == [("person", False, [0, 40]), ("person", False, [0, 19]), ("person", False, [])]
 
 

@@ -9,7 +9,7 @@ from helpers import CAMERA, DATA_FILE, PICK_AND_PLACE, edit_column, edit_json, w
 from PIL import Image
 
 from lerobot_craft import CraftError, audit, segment
-from lerobot_craft.commands.review.episodes import Desk
+from lerobot_craft.commands.review.episodes import LabelEditor
 from lerobot_craft.data.dataset import ACTION, STATE, Dataset
 from lerobot_craft.data.video import read_frames
 from lerobot_craft.data.writer import DatasetWriter, Take
@@ -123,15 +123,15 @@ def test_videos_images_and_other_scales_are_read_alike(cup, pen, tmp_path):
 def test_labels_and_corrections_follow_their_recordings(cup, pen, tmp_path):
     file = tmp_path / "labels.json"
     segment([cup, pen], file)
-    Desk([cup, pen], file, None).save(0, [40])
+    LabelEditor([cup, pen], file, None).save(0, [40])
     reordered = {0: ("pen", 28), 1: ("pen", 29), 2: ("pen", 30), 3: ("cup", 40), 4: ("cup", 27)}
     assert boundaries(read_labels(file, Dataset([pen, cup]).recordings())) == reordered
 
     tin = task(tmp_path, "tin", [5])
-    desk = Desk([tin, pen, cup], file, None)
-    assert desk.listing()[0] == {"episode": 0, "doubtful": True}
-    assert desk.detail(4)["name"] == f"episode 4 (episode 0 of {cup})"
-    desk.save(1, [50])
+    editor = LabelEditor([tin, pen, cup], file, None)
+    assert editor.listing()[0] == {"episode": 0, "doubtful": True}
+    assert editor.detail(4)["name"] == f"episode 4 (episode 0 of {cup})"
+    editor.save(1, [50])
     assert boundaries(segment([pen, cup, tin], file)) == reordered | {0: ("pen", 50), 5: ("tin", 31)}
 
     before = file.read_bytes()

@@ -7,6 +7,7 @@ A name is only a hint.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -24,19 +25,19 @@ _MOST_SUDDEN = 5  # Any more is no further sign.
 _MOST_BUSY = 0.45  # A gripper moves during less than this share of the robot's motion.
 _LEAST_LIKENESS = 0.01  # See `Polarity.likeness`.
 _LEAST_SCORE = 0.15  # For a dimension that is not called a gripper. Real ones mostly score over 0.5.
-_SURE_SCORE = 0.25
+_SURE_SCORE = 0.25  # Below this, such a dimension is taken with a doubt.
 _NAME_WORTH = 4  # A dimension that is called a gripper yields only to one that is this many times more like one.
 _BARE_NAME_WORTH = 1.5  # The same if it moves as an arm might.
 _RIVAL = 0.6  # Of the best score.
 _SECOND_ARM = 0.15  # The same for a dimension that is placed or used as a second arm's gripper would be.
-_SAME_FINGER = 0.95  # A correlation.
-_COMMANDED = 0.5  # A correlation.
-_FEWEST_JOINTS = 3
+_SAME_FINGER = 0.95  # Dimensions whose changes correlate more than this are parts of one gripper.
+_COMMANDED = 0.5  # The least correlation between a command and the state that follows it.
+_FEWEST_JOINTS = 3  # An arm has at least this many besides its gripper.
 
 
 @dataclass(frozen=True)
 class Anatomy:
-    """Indices are into `signals(recording)`."""
+    """A robot's grippers and arms. Indices are into `signals(recording)`."""
 
     grippers: list[Gripper]
     gripper_dimensions: list[int]
@@ -59,6 +60,8 @@ def find_anatomy(names: Sequence[str], state_width: int, fps: float, samples: Se
 
 
 class _Search:
+    """Scores each dimension as a gripper, and gives the chosen ones their arms."""
+
     def __init__(self, names: Sequence[str], state_width: int, fps: float, samples: Sequence[Sample]) -> None:
         self._names = names
         self._state_width = state_width
@@ -73,7 +76,8 @@ class _Search:
         self._named = _named_grippers(names, self._positions)
         self._moving = [i for i in self._positions if self._movements.rates[i] > 0]
         rates = [self._movements.rates[i] for i in self._body if i in self._moving]
-        self._suddenness = self._movements.rates / (np.quantile(rates, _CALM_JOINTS, method="lower") if rates else 1)
+        calm_rate = np.quantile(rates, _CALM_JOINTS, method="lower") if rates else 1
+        self._suddenness = self._movements.rates / calm_rate
         self._busy = {i: self._movements.busy_share(i, self._others(i)) for i in self._moving}
         self._switches = [i for i in self._moving if self._suddenness[i] > _LEAST_SUDDEN and self._busy[i] < _MOST_BUSY]
         """The dimensions that move as no arm does."""
@@ -81,11 +85,12 @@ class _Search:
     def anatomy(self) -> Anatomy:
         chosen, doubt = self._choose()
         idle = [i for i in self._named if i not in self._moving]
-        parts = sorted({part for dimension in chosen for part in self._parts(dimension)}.union(idle))
+        parts = sorted(set(idle).union(*map(self._parts, chosen)))
         joints = [i for i in self._body if i not in parts]
         grippers = []
         for dimension, own in zip(chosen, _shared_out(joints, chosen), strict=True):
-            if not (arm := arm_dimensions(self._names, own)):
+            arm = arm_dimensions(self._names, own)
+            if not arm:
                 continue
             gripper = self._gripper(dimension, arm)
             polarity = find_polarity(gripper, self._samples, self._commands(dimension))
@@ -123,7 +128,8 @@ class _Search:
                 distinct.append(dimension)
         possible = [i for i in distinct if i in self._switches or i in self._named]
         candidates = [_Candidate(i, self._score(i, possible)) for i in possible]
-        return sorted((candidate for candidate in candidates if candidate.score), key=lambda c: -c.score)
+        plausible = [candidate for candidate in candidates if candidate.score]
+        return sorted(plausible, key=lambda candidate: -candidate.score)
 
     def _score(self, dimension: int, possible: list[int]) -> float:
         """How like a gripper it is; 0 if it is none. The arm is sought outside the `possible` grippers."""
@@ -143,6 +149,7 @@ class _Search:
         return Gripper(dimension, arm, span, self._fps, measured=dimension < self._state_width)
 
     def _others(self, dimension: int) -> list[int]:
+        """The rest of the body, if this dimension is a gripper."""
         parts = self._parts(dimension)
         return [i for i in self._body if i not in parts]
 
@@ -157,21 +164,28 @@ class _Search:
             return []
         action = range(self._state_width, len(self._names))
         name = self._names[dimension]
-        following = self._movements.alike[self._state_width :, : self._state_width]
-        closest = max(following[:, dimension].max(), _COMMANDED)
-        return [
-            command
-            for command, alike in zip(action, following, strict=True)
-            if (name and self._names[command] == name) or alike[dimension] > _SAME_FINGER * max(closest, alike.max())
-        ]
+        correlations = self._movements.alike[self._state_width :, : self._state_width]  # (action, state)
+        closest = max(correlations[:, dimension].max(), _COMMANDED)
+        commands = []
+        for command, with_state in zip(action, correlations, strict=True):
+            same_name = name and self._names[command] == name
+            is_followed = with_state[dimension] > _SAME_FINGER * max(closest, with_state.max())
+            if same_name or is_followed:
+                commands.append(command)
+        return commands
 
     def _other_arm(self, first: int, second: int) -> bool:
         """Whether the two are in the same place in each half of the robot, or take turns from episode to episode."""
         width = self._state_width if first < self._state_width else len(self._names) - self._state_width
-        if 2 * abs(first - second) == width > 2 * _FEWEST_JOINTS:
+        half_the_robot_apart = 2 * abs(first - second) == width
+        if half_the_robot_apart and width > 2 * _FEWEST_JOINTS:
             return True
-        in_use = self._movements.ranges[:, [first, second]] > self._movements.spans[[first, second]] / 2
-        return bool(in_use.all(axis=1).sum() < in_use.sum(axis=0).min() / 2 and not in_use.all(axis=0).any())
+        pair = [first, second]
+        in_use = self._movements.ranges[:, pair] > self._movements.spans[pair] / 2  # (episode, 2)
+        episodes_with_both = in_use.all(axis=1).sum()
+        episodes_with_the_rarer = in_use.sum(axis=0).min()
+        one_is_always_used = in_use.all(axis=0).any()
+        return bool(episodes_with_both < episodes_with_the_rarer / 2 and not one_is_always_used)
 
     def _called(self, dimension: int) -> str:
         if self._names[dimension]:
@@ -185,13 +199,16 @@ def _named_grippers(names: Sequence[str], positions: Sequence[int]) -> list[int]
     """Names such as `gripper_pose_x` or `gripper_0` to `gripper_6` say where the hand is, not how far it is open."""
     named = [i for i in positions if _GRIPPER.search(names[i]) and not _POSE.search(names[i])]
     named = [i for i in named if not AXIS.fullmatch(names[i]) and not ROTATION.search(names[i])]
-    return named if 2 * len(named) <= len(positions) else []
+    too_many_for_fingers = len(named) > len(positions) / 2
+    return [] if too_many_for_fingers else named
 
 
 def _shared_out(joints: list[int], grippers: list[int]) -> list[list[int]]:
     """The joints of each gripper's arm: those listed just before it, if that gives each as many, and otherwise all."""
-    starts = [-1, *grippers]
-    own = [[joint for joint in joints if start < joint < end] for start, end in zip(starts, grippers, strict=False)]
-    if len(grippers) > 1 and own[0] and len(set(map(len, own))) == 1:
+    own = []
+    for previous, gripper in pairwise([-1, *grippers]):
+        own.append([joint for joint in joints if previous < joint < gripper])
+    equally_many = len(set(map(len, own))) == 1
+    if len(grippers) > 1 and own[0] and equally_many:
         return own
     return [joints] * len(grippers)

@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import median_filter
 
+from lerobot_craft.data.angles import unwrapped
 from lerobot_craft.data.dataset import Recording
+from lerobot_craft.segmentation.movements import distances_from_start
 
 NOT_A_POSITION = re.compile(r"vel|effort|torque|current|force|load", re.IGNORECASE)
 AXIS = re.compile(r"(?:.*[._ ])?[xyz](?:[._ ]pos)?", re.IGNORECASE)
@@ -21,7 +23,6 @@ _SETTLED = 0.1  # The share of a closing that may be left when it counts as over
 _SQUEEZE = 0.3  # No object stalls a command, so a person's hand may tighten or loosen it by this share.
 _OPENING_PER_S = 1.0  # An opening is over once it is slower than this many times its own size in a second.
 _MOVED_OFF = 0.03  # Of the furthest that the arm goes during the hold.
-_LEAST_WRAP = 0.75  # Of a full turn, between two frames.
 
 
 class Hold(NamedTuple):
@@ -44,7 +45,7 @@ class Hold(NamedTuple):
 
 @dataclass(frozen=True)
 class Gripper:
-    """Indices are into `signals(recording)`."""
+    """Indices are into `signals(recording)`, and `values` below are those (frame, dimension) signals."""
 
     dimension: int
     arm: tuple[int, ...]
@@ -58,9 +59,11 @@ class Gripper:
 
     @property
     def slack(self) -> float:
+        """The largest change that is neither a closing nor an opening."""
         return _SLACK * self.span
 
     def path(self, values: np.ndarray) -> np.ndarray:
+        """(frame, arm dimension) poses of the arm that has this gripper."""
         return unwrapped(values[:, self.arm])
 
     def closure(self, values: np.ndarray) -> np.ndarray:
@@ -76,48 +79,71 @@ class Gripper:
 
     def _closings(self, closure: np.ndarray) -> list[tuple[int, int | None]]:
         """For each, the most open frame before it, and the most open after it if it opens again."""
-        turns = _extremes(closure, self.slack)
-        if len(turns) > 1 and closure[turns[0]] > closure[turns[1]]:
-            del turns[0]
+        extremes = _extremes(closure, self.slack)
+        starts_closed = len(extremes) > 1 and closure[extremes[0]] > closure[extremes[1]]
+        if starts_closed:
+            del extremes[0]
         # From here on, the even places are open and the odd ones closed.
-        wobble = self.span * (_WOBBLE if self.measured else _SQUEEZE)
-        same_level = self.slack if self.measured else wobble
         place = 2
-        while place + 2 < len(turns):
-            opened, before, between, after = closure[turns[place - 2 : place + 2]]
-            slight = before - between < min(wobble, (before - opened) / 2)
-            if slight and abs(after - before) < same_level:
-                del turns[place : place + 2]
+        while place + 2 < len(extremes):
+            if self._is_wobble(*closure[extremes[place - 2 : place + 2]]):
+                del extremes[place : place + 2]
             else:
                 place += 2
-        return [(turns[i - 1], turns[i + 1] if i + 1 < len(turns) else None) for i in range(1, len(turns), 2)]
+        closings = []
+        for closed in range(1, len(extremes), 2):
+            reopened = extremes[closed + 1] if closed + 1 < len(extremes) else None
+            closings.append((extremes[closed - 1], reopened))
+        return closings
+
+    def _is_wobble(self, opened: float, closed: float, loosened: float, closed_again: float) -> bool:
+        """Whether these four closures in a row are one hold that loosens a little, and not two holds."""
+        wobble = self.span * (_WOBBLE if self.measured else _SQUEEZE)
+        same_level = self.slack if self.measured else wobble
+        slight = closed - loosened < min(wobble, (closed - opened) / 2)
+        return slight and abs(closed_again - closed) < same_level
 
     def _hold(self, closure: np.ndarray, path: np.ndarray, before: int, after: int | None) -> Hold:
+        """The hold between the open frames `before` and `after`. With no `after` it lasts to the end."""
         last = len(closure) - 1 if after is None else after
-        stretch = closure[before : last + 1]
-        level = float(np.median(stretch[stretch >= stretch.max() - self.slack]))
-        depth = level - stretch[0]
-        tolerance = max(_SETTLED * depth, self.slack / 2) if self.measured else _SQUEEZE * depth
-        closed = before + int(np.argmax(stretch >= level - min(tolerance, depth / 2)))
-
+        during = closure[before : last + 1]
+        level = float(np.median(during[during >= during.max() - self.slack]))
+        closed = before + self._first_closed(during, level)
         opening = last
         end = last
         if after is not None:
-            release = level - closure[after]
-            tolerance = min(self.slack, release / 2) if self.measured else _SQUEEZE * release
-            shut = np.flatnonzero(stretch >= level - tolerance)
-            opening = max(before + int(shut[-1]), closed)
-            end = min(opening + 1, after)
-            while end < after and (closure[end] - closure[end + 1]) * self.fps > _OPENING_PER_S * release:
-                end += 1
+            opening = max(before + self._last_closed(during, level), closed)
+            end = self._end_of_opening(closure, opening, after, level)
 
-        distance = np.linalg.norm(path[closed : end + 1] - path[closed], axis=1)
-        still = max(int(np.argmax(distance > _MOVED_OFF * distance.max())) - 1, 0)
-        return Hold(closed + still, end, float(distance[-1]), after is not None, closed, opening, level)
+        distance = distances_from_start(path[closed : end + 1])
+        moved_off = int(np.argmax(distance > _MOVED_OFF * distance.max()))
+        start = closed + max(moved_off - 1, 0)
+        travel = float(distance[-1])
+        return Hold(start, end, travel, released=after is not None, closed=closed, opening=opening, level=level)
+
+    def _first_closed(self, closure: np.ndarray, level: float) -> int:
+        """The first frame that is about at `level`, in a (frame,) closure that starts open."""
+        depth = level - closure[0]
+        tolerance = max(_SETTLED * depth, self.slack / 2) if self.measured else _SQUEEZE * depth
+        return int(np.argmax(closure >= level - min(tolerance, depth / 2)))
+
+    def _last_closed(self, closure: np.ndarray, level: float) -> int:
+        """The last frame that is about at `level`, in a (frame,) closure that ends open."""
+        release = level - closure[-1]
+        tolerance = min(self.slack, release / 2) if self.measured else _SQUEEZE * release
+        return int(np.flatnonzero(closure >= level - tolerance)[-1])
+
+    def _end_of_opening(self, closure: np.ndarray, opening: int, most_open: int, level: float) -> int:
+        """The first frame after `opening` in which the fingers have slowed down."""
+        slow_per_s = _OPENING_PER_S * (level - closure[most_open])
+        end = min(opening + 1, most_open)
+        while end < most_open and (closure[end] - closure[end + 1]) * self.fps > slow_per_s:
+            end += 1
+        return end
 
 
 def signals(recording: Recording) -> np.ndarray:
-    """The state, then the action, whose gripper command stands in where the state has no gripper."""
+    """(frame, dimension): the state, then the action, whose gripper command stands in if the state has no gripper."""
     return np.concatenate([recording.state, recording.action], axis=1)
 
 
@@ -128,21 +154,10 @@ def arm_dimensions(names: Sequence[str], dimensions: Sequence[int]) -> tuple[int
     return tuple(cartesian if len(cartesian) > 1 else positions)
 
 
-def unwrapped(path: np.ndarray) -> np.ndarray:
-    """(frame, dimension) values without the jumps of a full turn that angles make, in radians or in degrees."""
-    jumps = np.abs(np.diff(path, axis=0)).max(axis=0, initial=0)
-    for turn in (2 * np.pi, 360):
-        wraps = jumps > _LEAST_WRAP * turn
-        if wraps.any():
-            wraps &= np.abs(path).max(axis=0) <= turn
-            path = np.where(wraps, np.unwrap(path, period=turn, axis=0), path)
-    return path
-
-
 def _extremes(values: np.ndarray, least: float) -> list[int]:
     """The frames of the alternating lows and highs that are more than `least` apart."""
     trace = values.tolist()
-    turns: list[int] = []
+    extremes: list[int] = []
     low = 0
     high = 0
     rising = None
@@ -152,11 +167,13 @@ def _extremes(values: np.ndarray, least: float) -> list[int]:
         elif value < trace[low]:
             low = frame
         if rising is not True and value - trace[low] > least:
-            turns.append(low)
+            extremes.append(low)
             rising = True
             high = frame
         elif rising is not False and trace[high] - value > least:
-            turns.append(high)
+            extremes.append(high)
             rising = False
             low = frame
-    return [*turns, high if rising else low] if turns else []
+    if extremes:
+        extremes.append(high if rising else low)
+    return extremes

@@ -9,7 +9,7 @@ from lerobot_craft.segmentation.motion import Finding, MotionSegmenter
 from lerobot_craft.segmentation.renumber import fingerprints, renumbered
 from lerobot_craft.skills.catalogue import Catalogue
 from lerobot_craft.skills.corrections import Corrections
-from lerobot_craft.skills.instruction import Instruction, Task
+from lerobot_craft.skills.instruction import Instruction, Skill, Task
 from lerobot_craft.skills.labels import EpisodeLabels, Labels, Segment, segments
 from lerobot_craft.skills.parse import parse
 from lerobot_craft.support.progress import progress
@@ -18,8 +18,10 @@ type Segmenter = Callable[[Recording, Instruction], Finding]
 
 
 def catalogue_of(dataset: Dataset, skills: str | Path | None) -> Catalogue:
+    """The instructions of `dataset`, with the corrections in the file `skills`."""
     corrections = Corrections.read(skills)
-    return Catalogue((text for r in dataset.recordings() for text in dict.fromkeys(r.tasks)), corrections)
+    texts = (text for recording in dataset.recordings() for text in dict.fromkeys(recording.tasks))
+    return Catalogue(texts, corrections)
 
 
 def label(
@@ -28,26 +30,38 @@ def label(
     segmenter: Segmenter | None = None,
     source: Literal["motion", "vlm"] = "motion",
 ) -> Labels:
+    """Label every episode. `source` says what kind of segmenter is given; the default one goes by motion."""
     segmenter = segmenter or MotionSegmenter(dataset, catalogue.instructions)
     episodes = []
     with progress("Finding skills", len(dataset.episodes)) as update:
         for recording in dataset.recordings():
-            instruction, length = catalogue.instructions[recording.instruction], recording.episode.length
-            labels = EpisodeLabels(episode=recording.episode.index, source=source, content=recording.digest)
-            if len(set(recording.tasks)) > 1:
-                labels.note = "the instruction changes during the episode"
-            elif marked := _from_subtasks(recording, instruction.skills):
-                labels.segments, labels.source = marked, "dataset"
-            elif not instruction.skills:
-                labels.note = f"the instruction is not split into skills: {instruction.doubt}"
-            else:
-                found, labels.note = segmenter(recording, instruction) if len(instruction.skills) > 1 else Finding([])
-                labels.segments = [] if found is None else segments(instruction.skills, found, length)
-            labels.needs_review = bool(labels.note)
-            labels.proposed = labels.digest
+            labels = _label_episode(recording, catalogue.instructions[recording.instruction], segmenter, source)
             episodes.append(labels)
             update(len(episodes))
     return Labels(episodes=episodes)
+
+
+def _label_episode(
+    recording: Recording, instruction: Instruction, segmenter: Segmenter, source: Literal["motion", "vlm"]
+) -> EpisodeLabels:
+    labels = EpisodeLabels(episode=recording.episode.index, source=source, content=recording.digest)
+    task = instruction.skills
+    if len(set(recording.tasks)) > 1:
+        labels.note = "the instruction changes during the episode"
+    elif marked := _from_subtasks(recording, task):
+        labels.segments = marked
+        labels.source = "dataset"
+    elif not task:
+        labels.note = f"the instruction is not split into skills: {instruction.doubt}"
+    elif len(task) == 1:
+        labels.segments = segments(task, [], recording.episode.length)
+    else:
+        transitions, labels.note = segmenter(recording, instruction)
+        if transitions is not None:
+            labels.segments = segments(task, transitions, recording.episode.length)
+    labels.needs_review = bool(labels.note)
+    labels.proposed = labels.digest
+    return labels
 
 
 def read_labels(path: str | Path, recordings: Iterable[Recording]) -> Labels:
@@ -58,14 +72,29 @@ def read_labels(path: str | Path, recordings: Iterable[Recording]) -> Labels:
 
 def _from_subtasks(recording: Recording, task: Task) -> list[Segment]:
     """Use the dataset's subtask marks where they can be matched to the skills."""
-    marks = [(start, parse(text).skills[-1:]) for start, text in dict(recording.subtasks).items()]
-    if not task and all(skills for _, skills in marks):
-        task = tuple(skills[0] for _, skills in marks)
+    marks = {start: _last_skill(text) for start, text in recording.subtasks}
+    if not task and all(marks.values()):
+        task = tuple(skill for skill in marks.values() if skill)
     if not marks or not task:
         return []
-    starts = [start for start, _ in marks[1:]]
-    if len(marks) != len(task):  # Finer marks: a skill starts at the first one that names its operation.
-        later = iter(marks[1:])
-        found = [next((at for at, named in later if named and named[0].operation == op), None) for op, _ in task[1:]]
-        starts = [start for start in found if start is not None]
-    return segments(task, starts, recording.episode.length) if len(starts) == len(task) - 1 else []
+    starts = list(marks)[1:] if len(marks) == len(task) else _starts_among_finer_marks(marks, task)
+    if len(starts) != len(task) - 1:
+        return []
+    return segments(task, starts, recording.episode.length)
+
+
+def _last_skill(text: str) -> Skill | None:
+    """What a subtask's text asks for. "Put the cup on the mat" implies a pick, and marks the place."""
+    skills = parse(text).skills
+    return skills[-1] if skills else None
+
+
+def _starts_among_finer_marks(marks: dict[int, Skill | None], task: Task) -> list[int]:
+    """Each skill but the first starts at the next mark that names its operation. The list ends where none does."""
+    awaited = [skill.operation for skill in task[1:]]
+    starts = []
+    for start, skill in list(marks.items())[1:]:
+        if awaited and skill and skill.operation == awaited[0]:
+            starts.append(start)
+            del awaited[0]
+    return starts

@@ -1,16 +1,16 @@
 """Skill boundaries from the gripper and the arm, with no model and no pixels."""
 
 from collections.abc import Mapping, Sequence
-from itertools import groupby
 from random import Random
 from typing import NamedTuple
 
 import numpy as np
 
+from lerobot_craft.data.angles import unwrapped
 from lerobot_craft.data.dataset import ACTION, STATE, Dataset, Recording
 from lerobot_craft.segmentation.carries import MAY_GRASP, CarryFinder
 from lerobot_craft.segmentation.dimensions import find_anatomy
-from lerobot_craft.segmentation.gripper import Hold, signals, unwrapped
+from lerobot_craft.segmentation.gripper import Hold, signals
 from lerobot_craft.segmentation.polarity import Sample
 from lerobot_craft.segmentation.turns import find_turns
 from lerobot_craft.skills.coverage import operations
@@ -60,23 +60,27 @@ class MotionSegmenter:
             return Finding(None, "the arm does not turn back exactly once after each step that has no grasp")
         if (np.diff([0, *transitions, len(values)]) <= 0).any():
             return Finding(None, "the grasps do not come in the order of the instruction")
-        return Finding(transitions, (self.doubt or doubt) if holds else "")
+        if not holds:  # No boundary rests on a gripper.
+            return Finding(transitions)
+        return Finding(transitions, self.doubt or doubt)
 
     def _with_turns(self, ends: list[int | None], values: np.ndarray) -> list[int] | None:
-        """A step with no grasp, such as a press, ends where the arm turns back."""
+        """Fill in the unknown `ends`. A step with no grasp, such as a press, ends where the arm turns back."""
         filled: list[int] = []
-        for unknown, group in groupby(ends, key=lambda end: end is None):
-            run = list(group)
-            if not unknown:
-                filled += [end for end in run if end is not None]
+        unknown = 0
+        for end in [*ends, len(values)]:
+            if end is None:
+                unknown += 1
                 continue
-            start = filled[-1] if filled else 0
-            stop = next((end for end in ends[len(filled) :] if end is not None), len(values))
-            turns = find_turns(unwrapped(values[:, self.arm_dimensions]), start, stop, len(run))
-            if turns is None:
-                return None
-            filled += turns
-        return filled
+            if unknown:
+                start = filled[-1] if filled else 0
+                turns = find_turns(unwrapped(values[:, self.arm_dimensions]), start, end, unknown)
+                if turns is None:
+                    return None
+                filled += turns
+                unknown = 0
+            filled.append(end)
+        return filled[:-1]  # The end of the episode is no transition.
 
 
 def _calibration_episodes(dataset: Dataset, instructions: Mapping[str, Instruction]) -> list[tuple[np.ndarray, Task]]:
@@ -98,6 +102,8 @@ def _ends(steps: Sequence[str], holds: Mapping[int, Hold]) -> list[int | None]:
             ends.append(carried.start)
         elif number in holds:
             ends.append(holds[number].end)
+        elif carried and step == "place":
+            ends.append(carried.end)
         else:
-            ends.append(carried.end if carried and step == "place" else None)
+            ends.append(None)
     return ends

@@ -16,7 +16,10 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprints(recordings: Iterable[Recording]) -> dict[int, Fingerprint]:
-    return {r.episode.index: Fingerprint(r.digest, r.episode.length) for r in recordings}
+    """What identifies each recording, by its present number."""
+    return {
+        recording.episode.index: Fingerprint(recording.digest, recording.episode.length) for recording in recordings
+    }
 
 
 def renumbered(

@@ -19,6 +19,11 @@ from lerobot_craft.support.files import atomic, cache_folder
 
 _FRAMES_SHOWN = 12
 _LONGEST_SIDE_PX = 512
+_JPEG_QUALITY = 90
+_MOST_QUOTED = 200  # The characters of a model's reply that go into a note.
+
+type _Change = tuple[Skill, Skill]
+"""The skill that ends at a boundary, and the one that starts there."""
 
 
 class _Reply(BaseModel):
@@ -32,71 +37,97 @@ class _BadReplyError(Exception):
 
 
 class VlmSegmenter:
+    """Shows the model frames from the whole episode, and then ever closer ones around each boundary."""
+
     def __init__(self, dataset: Dataset, model: str, server: str | None) -> None:
         if not dataset.cameras:
             raise CraftError("The dataset has no camera for a model to look at. Segment it by motion instead.")
-        self._dataset, self._name = dataset, (model, server)
-        self._camera = min(dataset.cameras, key=lambda camera: bool(ON_THE_ARM.search(camera)))
+        self._dataset = dataset
+        self._cache_key = (model, server)
+        fixed_cameras = [camera for camera in dataset.cameras if not ON_THE_ARM.search(camera)]
+        self._camera = (fixed_cameras or list(dataset.cameras))[0]
         self._model = ServedModel(model, server) if server else LocalModel(model)
 
     def __call__(self, recording: Recording, instruction: Instruction) -> Finding:
-        length, changes = recording.episode.length, list(pairwise(instruction.skills))
+        changes = list(pairwise(instruction.skills))
+        shown = _spread(0, recording.episode.length - 1)
+        transitions = []
         try:
-            shown = _spread(0, length - 1)
-            replies = [self._ask(recording, instruction, shown, changes)]
-            transitions = []
-            for frame, change in zip(replies[0].transitions, changes, strict=True):
-                around = shown
-                while (gap := int(max(np.diff(around), default=1))) > 1:
-                    around = _spread(max(frame - gap, 0), min(frame + gap, length - 1))
-                    replies.append(self._ask(recording, instruction, around, [change]))
-                    frame = replies[-1].transitions[0]
-                transitions.append(frame)
+            coarse = self._ask(recording, instruction, shown, changes)
+            replies = [coarse]
+            for frame, change in zip(coarse.transitions, changes, strict=True):
+                finer = self._refine(recording, instruction, change, frame, _widest_gap(shown))
+                replies += finer
+                transitions.append(finer[-1].transitions[0] if finer else frame)
         except _BadReplyError as fault:
             return Finding(None, f"the model's reply {fault}")
         if (np.diff([0, *transitions]) <= 0).any():
             return Finding(None, "the model put the skills out of order")
         doubts = [reply.note or "no reason given" for reply in replies if reply.uncertain]
-        return Finding(transitions, f"the model is unsure: {doubts[0][:200]}" if doubts else "")
+        return Finding(transitions, f"the model is unsure: {doubts[0][:_MOST_QUOTED]}" if doubts else "")
+
+    def _refine(
+        self, recording: Recording, instruction: Instruction, change: _Change, frame: int, gap: int
+    ) -> list[_Reply]:
+        """Ask about the frames within `gap` of `frame`, and so on around each reply, until none is skipped."""
+        replies = []
+        while gap > 1:
+            shown = _spread(max(frame - gap, 0), min(frame + gap, recording.episode.length - 1))
+            reply = self._ask(recording, instruction, shown, [change])
+            replies.append(reply)
+            frame = reply.transitions[0]
+            gap = _widest_gap(shown)
+        return replies
 
     def _ask(
-        self, recording: Recording, instruction: Instruction, shown: list[int], changes: Sequence[tuple[Skill, Skill]]
+        self, recording: Recording, instruction: Instruction, shown: list[int], changes: Sequence[_Change]
     ) -> _Reply:
         images = read_frames(self._dataset, self._camera, [(recording.episode, shown)])
-        parts = [part for n, image in zip(shown, images, strict=True) for part in (f"Frame {n}:", _jpeg(image))]
+        parts: list[str | bytes] = []
+        for number, image in zip(shown, images, strict=True):
+            parts += [f"Frame {number}:", _jpeg(image)]
         parts.append(_question(instruction, changes))
-        cached = cache_folder("replies") / hashlib.sha256(repr((self._name, parts)).encode()).hexdigest()
+        digest = hashlib.sha256(repr((self._cache_key, parts)).encode()).hexdigest()
+        cached = cache_folder("replies") / digest
         text = cached.read_text(encoding="utf-8") if cached.exists() else self._model.answer(parts, len(changes))
-        try:
-            reply = _Reply.model_validate_json(text[text.find("{") : text.rfind("}") + 1])
-        except ValidationError as error:
-            raise _BadReplyError(f"is not the JSON asked for: {text[:80]!r}") from error
-        frames = reply.transitions
-        if len(frames) != len(changes) or not all(max(shown[0], 1) <= frame <= shown[-1] for frame in frames):
-            raise _BadReplyError(f"{frames[:9]} is not {len(changes)} of the frames {max(shown[0], 1)} to {shown[-1]}")
+        reply = _read_reply(text, len(changes), first=max(shown[0], 1), last=shown[-1])
         with atomic(cached) as scratch:  # Only a valid reply is kept, so a rerun asks again for the others.
             scratch.write_text(text, encoding="utf-8")
         return reply
 
 
+def _read_reply(text: str, count: int, first: int, last: int) -> _Reply:
+    """The JSON object in `text`, which must give `count` frames from `first` to `last`."""
+    in_braces = text[text.find("{") : text.rfind("}") + 1]
+    try:
+        reply = _Reply.model_validate_json(in_braces)
+    except ValidationError as error:
+        raise _BadReplyError(f"is not the JSON asked for: {text[:_MOST_QUOTED]!r}") from error
+    frames = reply.transitions
+    if len(frames) != count or not all(first <= frame <= last for frame in frames):
+        raise _BadReplyError(f"{str(frames)[:_MOST_QUOTED]} is not {count} of the frames {first} to {last}")
+    return reply
+
+
 def _spread(first: int, last: int) -> list[int]:
+    """The frames to show, evenly spaced from `first` to `last`."""
     return np.unique(np.linspace(first, last, _FRAMES_SHOWN).round().astype(int)).tolist()
 
 
+def _widest_gap(frames: list[int]) -> int:
+    return int(max(np.diff(frames), default=1))
+
+
 def _jpeg(frame: np.ndarray) -> bytes:
-    image, file = Image.fromarray(frame), io.BytesIO()
+    image = Image.fromarray(frame)
     image.thumbnail((_LONGEST_SIDE_PX, _LONGEST_SIDE_PX))
-    image.save(file, "JPEG", quality=90)
+    file = io.BytesIO()
+    image.save(file, "JPEG", quality=_JPEG_QUALITY)
     return file.getvalue()
 
 
-def _question(instruction: Instruction, changes: Sequence[tuple[Skill, Skill]]) -> str:
-    wanted = [
-        f"the frame where the {done.entity} is held and first moves with the gripper (the lift is not part of the pick)"
-        if done.operation == "pick"
-        else f'the frame where "{" ".join(done)}" is over and "{" ".join(following)}" starts'
-        for done, following in changes
-    ]
+def _question(instruction: Instruction, changes: Sequence[_Change]) -> str:
+    wanted = [_boundary_in_words(done, following) for done, following in changes]
     return (
         f"These frames show a robot carrying out: {instruction.text.strip()}\n"
         f"Its skills, in order: {', then '.join(map(' '.join, instruction.skills))}.\n"
@@ -104,3 +135,12 @@ def _question(instruction: Instruction, changes: Sequence[tuple[Skill, Skill]]) 
         f'count.\nAnswer in JSON alone, with "transitions" (a list of {len(changes)} frame number(s)), '
         '"uncertain" (true or false) and "note" (what is unclear, if anything).'
     )
+
+
+def _boundary_in_words(done: Skill, following: Skill) -> str:
+    if done.operation == "pick":
+        return (
+            f"the frame where the {done.entity} is held and first moves with the gripper "
+            "(the lift is not part of the pick)"
+        )
+    return f'the frame where "{" ".join(done)}" is over and "{" ".join(following)}" starts'

@@ -2,7 +2,15 @@
 const $ = selector => document.querySelector(selector);
 const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const clamp = (value, low, high) => Math.max(low, Math.min(high, value));
-let rows = [], place = 0, episode = null, frame = 0, player = null, saving = Promise.resolve();
+
+const FRAMES_WITH_SHIFT = 10;
+
+let rows = []; // One for each episode, in the order of the list.
+let rowNumber = 0;
+let episode = null; // The one that is shown, or null while it loads.
+let frame = 0;
+let playTimer = null;
+let lastSave = Promise.resolve();
 
 async function request(path, options) {
   const response = await fetch(path, options);
@@ -14,73 +22,92 @@ function report(text, failed = false) {
   Object.assign($("#status"), { textContent: text, className: failed ? "failed" : "" });
 }
 
-async function open(number) {
-  place = clamp(number, 0, rows.length - 1);
-  const row = rows[place];
+async function openRow(number) {
+  rowNumber = clamp(number, 0, rows.length - 1);
+  const row = rows[rowNumber];
   episode = null;
   pause();
   $("nav [aria-current=true]")?.removeAttribute("aria-current");
   row.button.setAttribute("aria-current", "true");
   row.button.scrollIntoView({ block: "nearest" });
   try {
-    await saving;
-    const loaded = await (await request(`episodes/${row.episode}`)).json();
-    if (row !== rows[place]) return;
+    await lastSave;
+    const response = await request(`episodes/${row.episode}`);
+    const loaded = await response.json();
+    if (row !== rows[rowNumber]) return; // Another episode was opened in the meantime.
     episode = loaded;
+    // Every skill but the first has a boundary, which is null until it is set.
     episode.transitions = episode.skills.slice(1).map((_, i) => episode.transitions[i] ?? null);
     $("h1").textContent = `${episode.name.replace(/^e/, "E")}: ${episode.instruction}`;
     $("#note").textContent = episode.doubtful ? `Check this one: ${episode.note}.` : "";
     report("");
     drawGrippers();
     drawSkills();
-    document.querySelectorAll("video").forEach(video => URL.revokeObjectURL(video.src));
-    const videos = episode.cameras.map(title => make("video", { title, muted: true, onloadeddata: () => episode && seek(frame) }));
-    $("#videos").replaceChildren(...videos);
-    seek(episode.transitions[0] ?? 0);
-    await Promise.all(videos.map(async (video, camera) => {
-      video.src = URL.createObjectURL(await (await request(`episodes/${row.episode}/video/${camera}`)).blob());
-    }));
+    await showVideos(row);
   } catch (error) {
     report(error.message, true);
   }
 }
 
-const share = frames => `${100 * frames / episode.length}%`;
+async function showVideos(row) {
+  document.querySelectorAll("video").forEach(video => URL.revokeObjectURL(video.src));
+  const onloadeddata = () => episode && seek(frame);
+  const videos = episode.cameras.map(title => make("video", { title, muted: true, onloadeddata }));
+  $("#videos").replaceChildren(...videos);
+  seek(episode.transitions[0] ?? 0);
+  await Promise.all(videos.map(async (video, camera) => {
+    const response = await request(`episodes/${row.episode}/video/${camera}`);
+    video.src = URL.createObjectURL(await response.blob());
+  }));
+}
+
+const percentOfEpisode = frames => `${100 * frames / episode.length}%`;
 
 function seek(to) {
   frame = clamp(to, 0, episode.length - 1);
-  document.querySelectorAll("video").forEach(video => video.currentTime = (frame + 0.5) / episode.video_fps);
-  $("#cursor").style.left = share(frame);
+  const middleOfFrame = (frame + 0.5) / episode.video_fps;
+  document.querySelectorAll("video").forEach(video => video.currentTime = middleOfFrame);
+  $("#cursor").style.left = percentOfEpisode(frame);
   $("#frame").textContent = `Frame ${frame} of ${episode.length}`;
 }
 
+function play() {
+  playTimer = setInterval(() => seek((frame + 1) % episode.length), 1000 / episode.fps);
+}
+
 function pause() {
-  clearInterval(player);
-  player = null;
+  clearInterval(playTimer);
+  playTimer = null;
 }
 
 function drawGrippers() {
   const svg = $("#timeline svg");
-  svg.setAttribute("viewBox", `0 -0.3 ${episode.length} 1.4`);
+  svg.setAttribute("viewBox", `0 -0.3 ${episode.length} 1.4`); // Traces go from 0 to 1, under the skills' names.
   svg.replaceChildren(...episode.grippers.map(trace => {
-    const low = trace.reduce((a, b) => Math.min(a, b)), high = trace.reduce((a, b) => Math.max(a, b));
+    const low = trace.reduce((a, b) => Math.min(a, b));
+    const high = trace.reduce((a, b) => Math.max(a, b));
+    const range = high - low || 1;
     const line = document.createElementNS(svg.namespaceURI, "polyline");
-    line.setAttribute("points", trace.map((value, i) => `${i},${1 - (value - low) / (high - low || 1)}`).join(" "));
+    line.setAttribute("points", trace.map((value, i) => `${i},${1 - (value - low) / range}`).join(" "));
     return line;
   }));
 }
 
 function drawSkills() {
-  const edges = [0, ...episode.transitions, episode.length], marks = [];
+  const edges = [0, ...episode.transitions, episode.length];
+  const marks = [];
   episode.skills.forEach((skill, i) => {
     if (edges[i] === null || edges[i + 1] === null) return;
-    marks.push(make("div", { className: "skill", textContent: skill.join(" ") }));
-    Object.assign(marks.at(-1).style, { left: share(edges[i]), width: share(edges[i + 1] - edges[i]) });
+    const band = make("div", { className: "skill", textContent: skill.join(" ") });
+    band.style.left = percentOfEpisode(edges[i]);
+    band.style.width = percentOfEpisode(edges[i + 1] - edges[i]);
+    marks.push(band);
   });
   episode.transitions.forEach((at, i) => {
     if (at === null) return;
-    marks.push(make("span", { className: "boundary", title: `Boundary ${i + 1}: frame ${at}`, number: i }));
-    marks.at(-1).style.left = share(at);
+    const handle = make("span", { className: "boundary", title: `Boundary ${i + 1}: frame ${at}`, number: i });
+    handle.style.left = percentOfEpisode(at);
+    marks.push(handle);
   });
   $("#marks").replaceChildren(...marks);
   const unset = episode.transitions.indexOf(null);
@@ -88,39 +115,54 @@ function drawSkills() {
   if (!episode.skills.length) report("This instruction has no skills. Give them in a --skills file, or press X.");
 }
 
-// Moves a boundary as far as its neighbours allow.
-function put(number, at) {
-  const set = episode.transitions;
-  const low = Math.max(number + 1, ...set.slice(0, number).map(edge => edge + 1));
-  const high = Math.min(episode.length - set.length + number, ...set.slice(number + 1).map(edge => (edge ?? Infinity) - 1));
-  set[number] = clamp(at, low, high);
+// A boundary moves only as far as its neighbours allow, and leaves every skill at least one frame.
+function moveBoundary(number, to) {
+  const boundaries = episode.transitions;
+  const earlier = boundaries.slice(0, number).filter(at => at !== null);
+  const later = boundaries.slice(number + 1).filter(at => at !== null);
+  const skillsAfter = boundaries.length - number;
+  const low = Math.max(number + 1, ...earlier.map(at => at + 1));
+  const high = Math.min(episode.length - skillsAfter, ...later.map(at => at - 1));
+  boundaries[number] = clamp(to, low, high);
   drawSkills();
-  seek(set[number]);
+  seek(boundaries[number]);
 }
 
-// Saves go one after another, so the last change is the one that stays.
+// Resolves to whether it was saved. Saves go one after another, so the last change is the one that stays.
 function save(transitions) {
   if (transitions?.includes(null)) return Promise.resolve(false);
-  const row = rows[place], body = JSON.stringify(transitions);
+  const row = rows[rowNumber];
+  const body = JSON.stringify(transitions);
   report("Saving…");
-  return saving = saving.then(() => request(`episodes/${row.episode}`, { method: "PUT", body })).then(() => {
+  lastSave = lastSave.then(async () => {
+    try {
+      await request(`episodes/${row.episode}`, { method: "PUT", body });
+    } catch (error) {
+      report(`Not saved: ${error.message}`, true);
+      return false;
+    }
     row.button.classList.remove("doubtful");
-    if (row === rows[place]) $("#note").textContent = "";
+    if (row === rows[rowNumber]) $("#note").textContent = "";
     report("Saved");
     return true;
-  }, error => {
-    report(`Not saved: ${error.message}`, true);
-    return false;
   });
+  return lastSave;
 }
 
+async function saveAndGoOn(transitions) {
+  if (await save(transitions)) openRow(rowNumber + 1);
+}
+
+// Dragging a boundary moves it. Dragging anywhere else moves through the frames.
 $("#timeline").onpointerdown = down => {
   if (!episode) return;
-  const timeline = down.currentTarget, number = down.target.number, box = timeline.getBoundingClientRect();
+  const timeline = down.currentTarget;
+  const number = down.target.number;
+  const box = timeline.getBoundingClientRect();
   const frameAt = event => Math.round((event.clientX - box.left) / box.width * episode.length);
   const before = episode.transitions[number];
   timeline.setPointerCapture(down.pointerId);
-  timeline.onpointermove = event => number === undefined ? seek(frameAt(event)) : put(number, frameAt(event));
+  timeline.onpointermove = event => number === undefined ? seek(frameAt(event)) : moveBoundary(number, frameAt(event));
   timeline.onlostpointercapture = () => {
     timeline.onpointermove = null;
     if (episode && episode.transitions[number] !== before) save(episode.transitions);
@@ -130,18 +172,23 @@ $("#timeline").onpointerdown = down => {
 
 document.onkeydown = event => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;
-  const step = event.shiftKey ? 10 : 1, next = saved => saved && open(place + 1);
-  const actions = { ArrowDown: () => open(place + 1), ArrowUp: () => open(place - 1) };
+  const step = event.shiftKey ? FRAMES_WITH_SHIFT : 1;
+  const actions = { ArrowDown: () => openRow(rowNumber + 1), ArrowUp: () => openRow(rowNumber - 1) };
   if (episode) {
     Object.assign(actions, {
       ArrowLeft: () => seek(frame - step),
       ArrowRight: () => seek(frame + step),
-      " ": () => player ? pause() : player = setInterval(() => seek((frame + 1) % episode.length), 1000 / episode.fps),
-      Enter: () => save(episode.skills.length ? episode.transitions : null).then(next),
-      x: () => save(null).then(next),
-      X: () => save(null).then(next),
+      " ": playTimer ? pause : play,
+      Enter: () => saveAndGoOn(episode.skills.length ? episode.transitions : null),
+      x: () => saveAndGoOn(null),
+      X: () => saveAndGoOn(null),
     });
-    episode.transitions.forEach((_, i) => actions[i + 1] = () => { put(i, frame); save(episode.transitions); });
+    for (const number of episode.transitions.keys()) {
+      actions[number + 1] = () => {
+        moveBoundary(number, frame);
+        save(episode.transitions);
+      };
+    }
   }
   if (actions[event.key]) {
     event.preventDefault();
@@ -149,11 +196,17 @@ document.onkeydown = event => {
   }
 };
 
-request("episodes").then(response => response.json()).then(listing => {
+function showList(listing) {
   rows = listing;
   rows.forEach((row, number) => {
-    row.button = make("button", { textContent: `Episode ${row.episode}`, className: row.doubtful ? "doubtful" : "", onclick: () => open(number) });
+    row.button = make("button", {
+      textContent: `Episode ${row.episode}`,
+      className: row.doubtful ? "doubtful" : "",
+      onclick: () => openRow(number),
+    });
     $("nav").append(row.button);
   });
-  open(0);
-}, error => report(error.message, true));
+  openRow(0);
+}
+
+request("episodes").then(response => response.json()).then(showList, error => report(error.message, true));

@@ -16,8 +16,10 @@ from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.data.origin import TRUE_LABELS_FILE
 from lerobot_craft.formats.runs import History
 from lerobot_craft.sim.interface import get_benchmark
+from lerobot_craft.skills.instruction import tidy
 from lerobot_craft.skills.labels import Labels
 from lerobot_policy_craft.backbones.nano import Nano
+from lerobot_policy_craft.method.registry import get_method
 from lerobot_policy_craft.runtime.actor import Actor
 
 ROOT = Path(__file__).parents[1]
@@ -90,6 +92,24 @@ def test_skill_composition_moves_on_when_the_demonstrator_did(tmp_path, texts_re
         assert np.cumsum(lengths) == pytest.approx([segment.end for segment in truth], abs=5)
     with pytest.raises(CraftError, match="does not split"):
         actor.chunks(images | {"observation.state": state[None]}, ["dance"], [0])
+
+
+def test_skill_composition_waits_for_a_gripper_that_rests_shut(tmp_path):
+    """The SO-101's recordings also wait, return to rest, and word each task in another way."""
+    collect("so101", tmp_path / "data", scenes=1, image_size=16, fumbles=0)
+    train(tmp_path / "data", tmp_path / "run", method="skill-composition", **SHORT)
+    actor = Actor.load(tmp_path / "run")
+    calibration = actor.policy.config.calibration
+    for folder in (tmp_path / "data").iterdir():
+        recording = next(Dataset(folder).recordings())
+        pick, place = Labels.read(folder / TRUE_LABELS_FILE).episodes[0].segments
+        standard = actor.policy.phrasebook.translate(recording.instruction)
+        assert tidy(standard) in calibration["tasks"]
+        states = actor.prepare({"observation.state": recording.state}, [standard])["observation.state"]
+        prompter = get_method("skill-composition").prompter(calibration)
+        prompts = [prompter([standard], state[None])[0] for state in states]
+        assert [text for text, _ in groupby(prompts)] == [f"pick {pick.entity}", f"place {place.entity}"]
+        assert prompts.count(prompts[0]) == pytest.approx(pick.end, abs=20)  # It grasps a moment before it lifts.
 
 
 def test_skill_composition_refuses_a_skill_whose_end_the_gripper_cannot_show(tmp_path):

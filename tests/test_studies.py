@@ -58,9 +58,9 @@ def test_every_study_shares_one_folder_and_one_report(folder, page):
 
 
 def test_we_choose_on_validation_and_the_papers_way_on_the_test_rollouts(folder):
-    def succeed(name, count):
+    def succeed(name, count, kind="undemonstrated"):
         def change(result):
-            result["undemonstrated"]["successes"], result["combinations"][1]["successes"] = count, 1
+            result[kind]["successes"], result["combinations"][1]["successes"] = count, 1
 
         edit_json(folder / "pick-place-press/rollouts" / f"{name}.json", change)
 
@@ -68,7 +68,11 @@ def test_we_choose_on_validation_and_the_papers_way_on_the_test_rollouts(folder)
     edit_json(history, lambda content: content.update(best_step=4))
     succeed("craft/step-2_test_seed-0", 6), succeed("craft/step-4_test_seed-1", 3)
     step = json.loads((folder / "pick-place-press/runs/ft/history.json").read_text())["best_step"]
-    succeed(f"ft/step-{step}_guidance-2.0_validation_seed-0", 1), succeed(f"ft/step-{step}_guidance-4.0_test_seed-0", 6)
+    validation = folder / f"pick-place-press/rollouts/ft/step-{step}_guidance-2.0_validation_seed-0.json"
+    assert json.loads(validation.read_text())["undemonstrated"]["trials"] == 0
+    succeed(f"ft/step-{step}_guidance-1.5_validation_seed-0", 6)  # An older folder has these, and they must not count.
+    succeed(f"ft/step-{step}_guidance-2.0_validation_seed-0", 1, "demonstrated")
+    succeed(f"ft/step-{step}_guidance-4.0_test_seed-0", 6)
     ours, theirs = reproduce("main", folder, smoke=True, benchmarks=["pick-place-press"]).sections
     assert [(str(s.rows[3][2]), s.rows[3][4]) for s in (ours, theirs)] == [
         ("25.0 ± 35.4", "step 4"),

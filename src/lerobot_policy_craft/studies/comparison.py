@@ -77,13 +77,17 @@ def _choose_checkpoints(runner: StudyRunner, runs: Mapping[str, RunSpec]) -> dic
 
 
 def _choose_guidance(runner: StudyRunner, benchmark: str) -> _Choice:
-    """CAG-VA's adaptation and strength, from the rollouts of the first seed."""
+    """CAG-VA's adaptation and strength, from the rollouts of the first seed.
+
+    Validation counts demonstrated combinations alone. Where they tie, the weakest guidance wins.
+    """
     swept = guidance_strength.sweep(runner, benchmark).values()
     guided = [policy for policies in swept for policy in policies if policy.vision_only]
+    guided.sort(key=lambda policy: policy.strength)
     seeds = [runner.setup.first_seed]
     validated = runner.evaluate(guided, "validation", seeds)
     tested = runner.evaluate(guided, "test", seeds)
-    by_validation = max(guided, key=lambda policy: sum(cell.successes for cell in validated[policy][0].combinations))
+    by_validation = max(guided, key=lambda policy: Rates.over(validated[policy]).demonstrated.successes)
     return _Choice(by_validation, _best_on_undemonstrated(guided, tested))
 
 
@@ -102,6 +106,8 @@ def _main_table(runner: StudyRunner, benchmark: str, policies: Mapping[str, Poli
         "The paper's columns are demonstrated / undemonstrated. On a heat map, a dashed outline marks a "
         "demonstrated combination."
     )
+    if CAG_VA in policies:
+        text += " CAG-VA's strength is chosen on demonstrated combinations in validation scenes."
     if not runner.setup.pretrained:
         text += " LoRA and Frozen need a pretrained base."
     table = Section(title=benchmark, text=text, header=["Method", *RATE_HEADERS, "Chosen", *paper.header(paper.MODELS)])

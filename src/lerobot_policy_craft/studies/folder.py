@@ -114,8 +114,11 @@ class StudyFolder:
         setup = self.setup
         benchmark = get_benchmark(policy.run.benchmark)
         player = LocalPlayer(self._load(policy), benchmark.robot)
-        trials = setup.trials if split == "test" else min(setup.trials, VALIDATION_SCENES)
-        rollouts = schedule(benchmark, split, trials, [seed], setup.max_steps)
+        if split == "test":
+            rollouts = schedule(benchmark, split, setup.trials, [seed], setup.max_steps)
+        else:  # Validation makes choices, so it must not see an undemonstrated combination.
+            trials = min(setup.trials, VALIDATION_SCENES)
+            rollouts = schedule(benchmark, split, trials, [seed], setup.max_steps, benchmark.demonstrated)
         file = self.evaluation_path(policy, split, seed)
         with progress(f"Rolling out {benchmark.name} {policy.run.name} {file.stem}", len(rollouts)) as update:
             roll_out(player, rollouts, update)

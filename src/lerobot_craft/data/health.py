@@ -55,6 +55,7 @@ def _duration_s(path: Path) -> float | None:
             for packet in container.demux(stream):
                 if packet.pts is not None and not packet.is_corrupt:
                     end = max(end, packet.pts + (packet.duration or 0))
-            return end * float(stream.time_base or 0)
+            seconds = end * float(stream.time_base or 0)
     except (av.FFmpegError, IndexError):
         return None
+    return seconds

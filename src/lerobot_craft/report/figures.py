@@ -77,7 +77,8 @@ def action_fans(fans: Sequence[Fan]) -> bytes:
             for (entity, bundle), colour in zip(paths.items(), cycle(_ENTITY_COLOURS), strict=False):
                 flat = bundle @ plane.T
                 axis.plot(*flat.T, color=colour, alpha=0.35)
-                axis.annotate(entity, flat[:, -1].mean(axis=0), ha="center", bbox={"fc": "white", "ec": colour})
+                mean_end = tuple(flat[:, -1].mean(axis=0))
+                axis.annotate(entity, mean_end, ha="center", bbox={"fc": "white", "ec": colour})
             axis.plot(0, 0, "ko")
             axis.set(title=title, xticks=[], yticks=[])
             axis.set_aspect("equal", "datalim")
@@ -135,7 +136,9 @@ def clouds(panels: Mapping[str, Mapping[str, np.ndarray]]) -> bytes:
     with rc_context(_STYLE):
         figure = Figure(figsize=(4.4 * len(panels) + 1.6, 4), layout="constrained")
         for axis, (title, groups) in zip(_row_of_axes(figure, len(panels)), panels.items(), strict=True):
-            drawn = [axis.scatter(*points.T, s=12, color=f"C{n}") for n, points in enumerate(groups.values())]
+            drawn = []
+            for number, points in enumerate(groups.values()):
+                drawn.append(axis.scatter(points[:, 0], points[:, 1], s=12, color=f"C{number}"))
             axis.set(title=title, xticks=[], yticks=[])
         figure.legend(drawn, list(groups), frameon=False, loc="outside right upper")
         return _svg(figure)

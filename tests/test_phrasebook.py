@@ -52,13 +52,17 @@ def assert_deployment_reads_what_training_did(texts, **corrections):
 @pytest.mark.parametrize(
     ("trained", "requests", "standard"),
     [
-        (wordings.TWO_STEPS, wordings.TWO_STEP_REQUESTS, lambda names: "Put the {} in the {}".format(*names)),
+        (
+            wordings.TWO_STEPS,
+            wordings.TWO_STEP_REQUESTS | wordings.CHATTY_TWO_STEP_REQUESTS,
+            lambda names: "Put the {} in the {}".format(*names),
+        ),
         (
             wordings.THREE_STEPS,
-            wordings.THREE_STEP_REQUESTS,
+            wordings.THREE_STEP_REQUESTS | wordings.CHATTY_THREE_STEP_REQUESTS,
             lambda names: "pick the {}, place it on the {} and press the {}".format(*names),
         ),
-        (wordings.ONE_STEP, wordings.ONE_STEP_REQUESTS, str),
+        (wordings.ONE_STEP, wordings.ONE_STEP_REQUESTS | wordings.CHATTY_ONE_STEP_REQUESTS, str),
     ],
     ids=["two steps", "three steps", "one step"],
 )

@@ -24,14 +24,14 @@ def operations(task: Task) -> tuple[str, ...]:
     return tuple(skill.operation for skill in task)
 
 
-def _ties(task: Task) -> tuple[int, ...]:
+def ties(task: Task) -> tuple[int, ...]:
     """For each step, the first step that names the same entity. Tied steps ("and close it") change together."""
     entities = [skill.entity for skill in task]
     return tuple(map(entities.index, entities))
 
 
 def _pattern(task: Task) -> _Pattern:
-    return operations(task), _ties(task)
+    return operations(task), ties(task)
 
 
 def _distinct_entities(task: Task) -> list[str]:
@@ -93,17 +93,17 @@ class Coverage:
         undemonstrated. Where none exists the paper has no counterfactual, and we swap among demonstrated tasks.
         With `any_past` the steps before may name anything too, as what is done has no bearing on what to do now.
         """
-        ties = _ties(task)
+        tied_to = ties(task)
         complete = self.is_complete(task)
         if entity == task[step].entity:
             if complete:
                 return []
-        elif ties[step] < step or entity not in self.choices(task, step):
+        elif tied_to[step] < step or entity not in self.choices(task, step):
             return []
 
         slots = []
-        for first in dict.fromkeys(ties):
-            if first == ties[step]:
+        for first in dict.fromkeys(tied_to):
+            if first == tied_to[step]:
                 slots.append([entity])
             elif any_past or first > step:
                 slots.append(self.choices(task, first))
@@ -117,7 +117,7 @@ class Coverage:
 
     def _recombined(self, task: Task) -> Iterator[Task]:
         """The undemonstrated tasks that have the pattern of `task`."""
-        fillings = product(*(self.choices(task, first) for first in dict.fromkeys(_ties(task))))
+        fillings = product(*(self.choices(task, first) for first in dict.fromkeys(ties(task))))
         return (new for new in self._fill(task, fillings) if new not in self.demonstrated)
 
     def _fill(self, task: Task, fillings: Iterable[_Filling]) -> Iterator[Task]:

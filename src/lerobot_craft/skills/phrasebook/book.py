@@ -7,12 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from lerobot_craft.skills.coverage import operations
+from lerobot_craft.skills.coverage import operations, ties
 from lerobot_craft.skills.instruction import Instruction, Skill, Task
 from lerobot_craft.skills.parse import MAX_WORDS, parse
+from lerobot_craft.skills.phrasebook.doubts import is_doubtful
 from lerobot_craft.skills.phrasebook.gist import IN, ON, TO, Gist, gist, words
 from lerobot_craft.skills.phrasebook.names import Names
-from lerobot_craft.skills.phrasebook.plain import plain_command
+from lerobot_craft.skills.phrasebook.request import Request
+from lerobot_craft.skills.phrasebook.steps import read_steps
 
 _SEPARATOR = re.compile(r"[\s_]|(?<!\d)[,;:.!?。，！]|[,;:.!?。，！](?!\d)")
 
@@ -36,6 +38,7 @@ class Phrasebook:
         self._trained = _one_for_each_text(instructions)
         gists = {text: gist(instruction) for text, instruction in self._trained.items() if instruction.skills}
         self._telling = {word for found in gists.values() for _, word in found.leftovers}
+        """The words that may set trained tasks apart, such as "slowly"."""
 
         self._relations: dict[str, set[str]] = defaultdict(set)
         for text, found in gists.items():
@@ -114,7 +117,7 @@ class Phrasebook:
             return None
         found = self._by_trained_wording(text, str) or self._by_trained_wording(text, _squeezed)
         if found is None and len(words(text)) <= MAX_WORDS:
-            found = self._by_parser(text, {}) or self._by_parser(*plain_command(text, self._names, self._telling))
+            found = self._by_parser(text, {}) or self._by_things(text)
         return found.text if found else None
 
     def _kind(self, found: Gist) -> Gist:
@@ -125,14 +128,15 @@ class Phrasebook:
 
     def _in_standard_wording(self, found: Gist, task: Task) -> Instruction | None:
         text = self._kinds.get(self._kind(found))
-        if text is None and TO in found.relations:  # "To the bowl" is "in the bowl", if the recordings never say "on".
-            usual = [self._relations.get(target, set()) & {IN, ON} for target in _targets(task)]
-            relations = tuple(
-                min(known) if said == TO and len(known) == 1 else said
-                for said, known in zip(found.relations, usual, strict=True)
-            )
+        if text is None and TO in found.relations:
+            relations = tuple(map(self._as_recorded, found.relations, _targets(task)))
             text = self._kinds.get(self._kind(replace(found, relations=relations)))
         return None if text is None else self._trained[text].filled(task)
+
+    def _as_recorded(self, relation: str, target: str) -> str:
+        """Read "to the bowl" as "in the bowl" if the recordings never say "on the bowl", and the other way round."""
+        recorded = self._relations.get(target, set()) & {IN, ON}
+        return recorded.pop() if relation == TO and len(recorded) == 1 else relation
 
     def _by_trained_wording(self, text: str, fold: Callable[[str], str]) -> Instruction | None:
         """Read `text` as a trained one with other known entities, in any language. Texts are compared after `fold`."""
@@ -147,6 +151,20 @@ class Phrasebook:
                     return self._filled(trained.text, task)
         return None
 
+    def _by_things(self, text: str) -> Instruction | None:
+        """Find the known things in `text` and the one kind of task that they fit, unless a word casts doubt on it."""
+        request = Request.of(text, self._names, self._telling)
+        # The parser accounts for every word, so it alone can match a kind that has telling words.
+        if parsed := self._by_parser(request.text, request.things):
+            return parsed
+        if is_doubtful(request, self._telling):
+            return None
+        steps = read_steps(request, self._names)
+        if steps is None:
+            return None
+        task, relations = steps
+        return self._in_standard_wording(Gist(operations(task), ties(task), relations, leftovers=()), task)
+
     def _by_parser(self, text: str, things: Mapping[str, str]) -> Instruction | None:
         """`things` gives the phrases that words of `text` stand for."""
         parsed = parse(text, self._names.spellings)
@@ -158,9 +176,8 @@ class Phrasebook:
             skills.append(Skill(operation, entity))
         if not skills:
             return None
-        entities = [entity for _, entity in skills]
-        found = replace(gist(parsed), ties=tuple(map(entities.index, entities)))
-        return self._in_standard_wording(found, tuple(skills))
+        task = tuple(skills)
+        return self._in_standard_wording(replace(gist(parsed), ties=ties(task)), task)
 
 
 def _one_for_each_text(instructions: Iterable[Instruction]) -> dict[str, Instruction]:
@@ -168,9 +185,13 @@ def _one_for_each_text(instructions: Iterable[Instruction]) -> dict[str, Instruc
     chosen: dict[str, Instruction] = {}
     for instruction in instructions:
         rival = chosen.setdefault(instruction.text, instruction)
-        if (len(instruction.spelled()), bool(instruction.skills)) > (len(rival.spelled()), bool(rival.skills)):
+        if _fullness(instruction) > _fullness(rival):
             chosen[instruction.text] = instruction
     return chosen
+
+
+def _fullness(instruction: Instruction) -> tuple[int, bool]:
+    return len(instruction.spelled()), bool(instruction.skills)
 
 
 def _targets(task: Task) -> list[str]:

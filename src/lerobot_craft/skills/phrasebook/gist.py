@@ -41,12 +41,14 @@ def gist(instruction: Instruction) -> Gist:
     ties = tuple(map(entities.index, entities))
     steps = [None, *(entities.index(entity) for _, entity in instruction.spelled())]
     gaps = list(zip(steps, instruction.gaps(), strict=True))
-    if unspelled := [(entities.index(name), name) for name in entities if not instruction.mentions.get(name)]:
+    unspelled = [(entities.index(name), name) for name in entities if not instruction.mentions.get(name)]
+    if unspelled:
         # Any word at all may be what stands for the missing entity, as "away" does in "put the ball away".
-        return Gist(operations, ties, (), (*unspelled, *((step, " ".join(words(gap))) for step, gap in gaps)))
+        whole_gaps = [(step, " ".join(words(gap))) for step, gap in gaps]
+        return Gist(operations, ties, (), (*unspelled, *whole_gaps))
 
     terms = _telling_terms(gaps, operations)
-    relations = [_relation(term) for _, term in terms if re.fullmatch(lx.PREPOSITION, term)]
+    relations = [relation_of(term) for _, term in terms if re.fullmatch(lx.PREPOSITION, term)]
     targets = [entity for operation, entity in instruction.skills if operation == "place"]
     if len(relations) == 1 and len(set(targets)) == 1:  # "Put the nut and the bolt in the tin."
         relations *= len(targets)
@@ -80,7 +82,8 @@ def _is_verb_of(operation: str, word: str) -> bool:
     return word in (spelling.split("_")[0] for spelling in spellings)
 
 
-def _relation(preposition: str) -> str:
+def relation_of(preposition: str) -> str:
+    """`IN`, `ON` or `TO`, or the standard form of any other preposition."""
     for relation, pattern in _ARRIVALS.items():
         if re.fullmatch(pattern, preposition):
             return relation

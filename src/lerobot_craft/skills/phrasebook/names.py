@@ -7,10 +7,11 @@ from dataclasses import dataclass
 
 from lerobot_craft.skills import lexicon as lx
 from lerobot_craft.skills.instruction import Skill
+from lerobot_craft.skills.phrasebook import vocabulary as vo
 from lerobot_craft.skills.phrasebook.gist import words
 
 _EMPTY = re.compile(rf"{lx.DETERMINER}|colou?red|-")
-_DESCRIBED = re.compile(rf"(\S+) (?:that is|that's|which is) ({lx.COLOUR}|big|small|large|little)(?!\S)")
+_DESCRIBED = re.compile(rf"(\S+) (?:that is|that's|which is) ({vo.COLOUR}|big|small|large|little)(?!\S)")
 _RELATIVE = re.compile(r" (?:that is|that's|which is)(?= )")
 _WHEREABOUTS = re.compile(rf" (?:{lx.SOURCE}|{lx.PREPOSITION}|of|with) ")
 _OFF_THE_TABLE = re.compile(rf"(?: up)? {lx.SOURCE} (?:the )?(?:table|desk)$")
@@ -29,7 +30,8 @@ class _Name:
     def of(cls, phrase: str) -> "_Name":
         text = " ".join(words(phrase.replace("-", " ")))
         text = _RELATIVE.sub("", _DESCRIBED.sub(r"\2 \1", text))
-        parting = match.start() if (match := _WHEREABOUTS.search(text)) else len(text)
+        whereabouts = _WHEREABOUTS.search(text)
+        parting = whereabouts.start() if whereabouts else len(text)
         *qualities, noun = _stems(text[:parting]) or ("",)
         return cls(tuple(qualities), noun, _stems(text[parting:]))
 
@@ -49,7 +51,7 @@ class _Name:
 
     def is_colour_of(self, other: "_Name") -> bool:
         """As "red" is of "red cube". "The orange" may be a fruit."""
-        is_colour = re.fullmatch(lx.COLOUR, self.noun) and self.noun != "orange"
+        is_colour = re.fullmatch(vo.COLOUR, self.noun) and self.noun != "orange"
         return bool(is_colour) and self.noun in other.qualities and self.describes(other)
 
 
@@ -57,7 +59,7 @@ def _stems(text: str) -> tuple[str, ...]:
     """The words that tell, in the singular. A last "a" is a label, as in "cube a"."""
     found = text.split()
     telling = [word for word in found[:-1] if not _EMPTY.fullmatch(word)] + found[-1:]
-    return tuple(_singular(lx.SPELLINGS.get(word, word)) for word in telling)
+    return tuple(_singular(vo.SPELLINGS.get(word, word)) for word in telling)
 
 
 def _singular(word: str) -> str:
@@ -69,6 +71,8 @@ def _singular(word: str) -> str:
 
 
 class Names:
+    """The demonstrated entities, and the operations that were demonstrated on each."""
+
     def __init__(self, skills: Iterable[Skill], aliases: Mapping[str, str]) -> None:
         self._entities: dict[str, set[str]] = defaultdict(set)
         for operation, entity in skills:
@@ -87,7 +91,7 @@ class Names:
         return skill.entity in self._entities.get(skill.operation, ())
 
     def operations(self, phrase: str) -> set[str]:
-        """Those that were demonstrated on something that `phrase` could mean."""
+        """The operations that were demonstrated on something that `phrase` could mean."""
         meanings = self._meanings(phrase)
         return {operation for operation, entities in self._entities.items() if entities & meanings}
 
@@ -103,7 +107,8 @@ class Names:
         said = _Name.of(phrase)
         if spelled := {entity for name, entity in self._names if said.is_spelling_of(name)}:
             return spelled
-        if (bare := _OFF_THE_TABLE.sub("", phrase)) != phrase:  # That is where things are, unless their names say.
+        bare = _OFF_THE_TABLE.sub("", phrase)
+        if bare != phrase:  # That is where things are, unless their names say.
             return {entity for entity in self._meanings(bare) if not _Name.of(entity).whereabouts}
         return {entity for name, entity in self._names if self._is_short_for(said, name)}
 
@@ -112,5 +117,5 @@ class Names:
             return said.noun == name.noun and said.describes(name)
         if said.noun == _ANY_NOUN:
             return bool(said.qualities) and said.describes(name)
-        same_thing = lx.SAME_THING.get(said.noun, said.noun) == lx.SAME_THING.get(name.noun, name.noun)
+        same_thing = vo.SAME_THING.get(said.noun, said.noun) == vo.SAME_THING.get(name.noun, name.noun)
         return (same_thing and said.describes(name)) or said.is_colour_of(name)

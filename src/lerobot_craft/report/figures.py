@@ -115,7 +115,8 @@ def bridge_map(
                 axis.plot(*path[:, side].T, color=colours[entity], linewidth=1.3)
             for entity, places in targets.items():
                 box = {"fc": "white", "ec": colours[entity], "alpha": 0.85, "pad": 1.5}
-                axis.annotate(entity, np.median(places[:, side], axis=0), ha="center", va="top", bbox=box, fontsize=8)
+                centre = tuple(np.median(places[:, side], axis=0))
+                axis.annotate(entity, centre, ha="center", va="top", bbox=box, fontsize=8)
             axis.set(xlabel=names[side[0]], ylabel=names[side[1]])
         return _svg(figure)
 

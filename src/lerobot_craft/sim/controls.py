@@ -19,23 +19,35 @@ _VERDICTS: dict[int, Verdict] = {
     pygame.K_x: "discard",
     pygame.K_ESCAPE: "quit",
 }
-# For each axis of the world, the keys that move back and forward along it. The window looks at the arm from the front.
-_AXES = {0: (pygame.K_UP, pygame.K_DOWN), 1: (pygame.K_LEFT, pygame.K_RIGHT), 2: (pygame.K_s, pygame.K_w)}
-_AXES[5] = (pygame.K_d, pygame.K_a)
+# For x, y, z and yaw, by their places in a move: the keys for back and forward. The view is from the front.
+_AXES = {
+    0: (pygame.K_UP, pygame.K_DOWN),
+    1: (pygame.K_LEFT, pygame.K_RIGHT),
+    2: (pygame.K_s, pygame.K_w),
+    5: (pygame.K_d, pygame.K_a),
+}
+# Along x, y and z, then in roll, pitch and yaw.
 _KEY_SPEED = np.array([0.5, 0.5, 0.5, 0, 0, 0.15])
 _MOUSE_SPEED = np.array([-1, -1, 1, -0.15, -0.15, 0.15])
 _DEAD_ZONE = 0.05
+
+_FONT_PX = 20
+_LINE_PX = 22
+_MARGIN_PX = 8
+_CAPTION_PX = 76  # Three lines, below the pictures.
 _HELP = "Arrows, W, S move   A, D turn   Space grips   Enter keeps   R retries   X discards   Esc stops"
 
 
-class Operator:
+class Controls:
     """The keyboard always works. A SpaceMouse adds its motion, and its first button works the gripper."""
 
     def __init__(self, screen: pygame.Surface, mouse: Any) -> None:
-        self._screen, self._mouse = screen, mouse
-        self._clock, self._font = pygame.time.Clock(), pygame.font.Font(None, 20)
+        self._screen = screen
+        self._mouse = mouse
+        self._clock = pygame.time.Clock()
+        self._font = pygame.font.Font(None, _FONT_PX)
         self._held: set[int] = set()
-        self._button = False
+        self._button_down = False
         self.gripper = OPEN
 
     def show(self, world: World, *lines: str) -> None:
@@ -44,11 +56,24 @@ class Operator:
         self._screen.fill("black")
         self._screen.blit(pygame.surfarray.make_surface(picture.swapaxes(0, 1)), (0, 0))
         for number, line in enumerate([*lines, _HELP]):
-            self._screen.blit(self._font.render(line, True, "white"), (8, VIEW_SIZE + 8 + 22 * number))
+            top_px = VIEW_SIZE + _MARGIN_PX + _LINE_PX * number
+            self._screen.blit(self._font.render(line, True, "white"), (_MARGIN_PX, top_px))
         pygame.display.flip()
         self._clock.tick(world.fps)
 
     def read(self) -> tuple[np.ndarray, Verdict | None]:
+        """The move that the person asks for now, (7,), and what they have decided about the episode, if anything."""
+        verdict = self._read_events()
+        twist = self._read_mouse() if self._mouse else np.zeros_like(_KEY_SPEED)
+        for axis, (back, forward) in _AXES.items():
+            if forward in self._held and back not in self._held:
+                twist[axis] += _KEY_SPEED[axis]
+            elif back in self._held and forward not in self._held:
+                twist[axis] -= _KEY_SPEED[axis]
+        move = np.append(twist.clip(-1, 1), self.gripper).astype(np.float32)
+        return move, verdict
+
+    def _read_events(self) -> Verdict | None:
         verdict: Verdict | None = None
         for event in pygame.event.get():
             if event.type == pygame.QUIT:
@@ -59,44 +84,43 @@ class Operator:
                 self._held.add(event.key)
                 verdict = _VERDICTS.get(event.key, verdict)
                 if event.key == pygame.K_SPACE:
-                    self._toggle()
-        twist = self._read_mouse() if self._mouse else np.zeros(6)
-        for axis, (back, forward) in _AXES.items():
-            twist[axis] += ((forward in self._held) - (back in self._held)) * _KEY_SPEED[axis]
-        return np.append(twist.clip(-1, 1), self.gripper).astype(np.float32), verdict
+                    self._toggle_gripper()
+        return verdict
 
     def _read_mouse(self) -> np.ndarray:
         """A read takes one report, and several come in each step: stopping short would make the arm lag."""
-        seen = None
-        while (state := self._mouse.read()).t != seen:
-            seen = state.t
-            if state.buttons[0] and not self._button:
-                self._toggle()
-            self._button = bool(state.buttons[0])
+        last_report_time = None
+        while (state := self._mouse.read()).t != last_report_time:
+            last_report_time = state.t
+            if state.buttons[0] and not self._button_down:
+                self._toggle_gripper()
+            self._button_down = bool(state.buttons[0])
         twist = np.array([state.x, state.y, state.z, state.roll, state.pitch, state.yaw])
         return np.where(np.abs(twist) > _DEAD_ZONE, twist * _MOUSE_SPEED, 0.0)
 
-    def _toggle(self) -> None:
+    def _toggle_gripper(self) -> None:
         self.gripper = CLOSE if self.gripper == OPEN else OPEN
 
 
 @contextmanager
-def controls(spacemouse: bool) -> Iterator[Operator]:
+def open_controls(spacemouse: bool) -> Iterator[Controls]:
     with ExitStack() as stack:
-        mouse = None
-        if spacemouse:
-            try:
-                import pyspacemouse
-
-                mouse = stack.enter_context(pyspacemouse.open(axis_convention=pyspacemouse.AxisConvention.ROS))
-            except (RuntimeError, OSError) as error:
-                raise CraftError(
-                    f"No SpaceMouse opens: {error} Plug it in, install hidapi, and allow access to its hidraw device."
-                ) from error
+        mouse = _open_spacemouse(stack) if spacemouse else None
         stack.callback(pygame.quit)
         pygame.font.init()
-        screen = pygame.display.set_mode((2 * VIEW_SIZE, VIEW_SIZE + 76), pygame.SCALED | pygame.RESIZABLE)
+        screen = pygame.display.set_mode((2 * VIEW_SIZE, VIEW_SIZE + _CAPTION_PX), pygame.SCALED | pygame.RESIZABLE)
         if pygame.display.get_driver() == "offscreen":
             raise CraftError("Teleoperation needs a display, and there is none. Run it on a desktop, or with `ssh -X`.")
         pygame.display.set_caption("craft collect")
-        yield Operator(screen, mouse)
+        yield Controls(screen, mouse)
+
+
+def _open_spacemouse(stack: ExitStack) -> Any:
+    try:
+        import pyspacemouse
+
+        return stack.enter_context(pyspacemouse.open(axis_convention=pyspacemouse.AxisConvention.ROS))
+    except (RuntimeError, OSError) as error:
+        raise CraftError(
+            f"No SpaceMouse could be opened: {error} Plug it in, install hidapi, and allow access to its hidraw device."
+        ) from error

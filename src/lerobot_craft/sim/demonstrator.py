@@ -11,12 +11,12 @@ from lerobot_craft.sim.habits import ALL_HABITS, Habits
 from lerobot_craft.sim.interface import Benchmark, Combination
 from lerobot_craft.sim.moves import Moves, toward
 from lerobot_craft.sim.scene import TABLE_Z_M
-from lerobot_craft.sim.world import World
+from lerobot_craft.sim.world import GRIPPER, POSE, POSITION, World
 
 _PATIENCE = 4  # A demonstrator gives up after this many times the steps that a policy is allowed.
 _TREMOR = np.array([0.2, 0.2, 0.1])  # Fresh noise at each step, as a share of full speed along x, y and z.
 _TREMOR_KEPT = 0.8  # From one step to the next.
-_RESTING_TREMOR = 0.03  # The same for a hand that means to keep still.
+_RESTING_TREMOR = 0.03  # The noise of a hand that means to keep still.
 _STEADIEST = 0.15  # The share of the tremor that is left close to the table.
 _STEADY_BELOW_M = 0.02
 _STEADYING_M = 0.06
@@ -45,7 +45,7 @@ class Demonstration:
         self._rng = rng
         self._streams = habits.streams(rng)
         self._fumbles = rng.random() < habits.fumbles
-        self._pace = habit_moves.pace(world, self._streams["uneven-speed"]) if "uneven-speed" in habits else lambda: 1.0
+        self._uneven_pace = habit_moves.pace(world, self._streams["uneven-speed"]) if "uneven-speed" in habits else None
         self._gripper = world.resting_gripper
         self._tremor = np.zeros(3)
 
@@ -88,15 +88,18 @@ class Demonstration:
         if rng := self._streams.get("bowed-paths"):
             moves = habit_moves.bowed(moves, rng)
         for move in moves:
-            if rng := self._streams.get("pauses"):
-                about_to_grip = (
-                    move[6] != self._gripper and entity is not None and habit_moves.is_near(self._world, entity)
-                )
-                yield from self._keep_still(habit_moves.pause_s(self._world, rng, about_to_grip), rng)
-            self._gripper = move[6]
-            pace = self._pace()
+            yield from self._pause_before(move, entity)
+            self._gripper = move[GRIPPER]
+            pace = self._uneven_pace() if self._uneven_pace else 1.0
+            paced = np.append(move[POSE] * pace, move[GRIPPER])
             self._tremor = _TREMOR_KEPT * self._tremor + self._rng.normal(0, _TREMOR)
-            yield from self._step(np.append(move[:6] * pace, move[6]), self._tremor * self._unsteadiness() * pace)
+            yield from self._step(paced, self._tremor * self._unsteadiness() * pace)
+
+    def _pause_before(self, move: np.ndarray, entity: str | None) -> Iterator[np.ndarray]:
+        if rng := self._streams.get("pauses"):
+            works_the_gripper = move[GRIPPER] != self._gripper
+            about_to_grip = works_the_gripper and entity is not None and habit_moves.is_near(self._world, entity)
+            yield from self._keep_still(habit_moves.pause_s(self._world, rng, about_to_grip), rng)
 
     def _unsteadiness(self) -> float:
         """A hand takes more care near the table."""
@@ -106,7 +109,9 @@ class Demonstration:
     def _keep_still(self, seconds: float, rng: np.random.Generator) -> Iterator[np.ndarray]:
         place_m = self._world.stopping_point_m
         for _ in range(math.floor(seconds * self._world.fps)):
-            yield from self._step(toward(self._world, place_m, self._gripper), rng.normal(0, _RESTING_TREMOR, 3))
+            move = toward(self._world, place_m, self._gripper)
+            tremor = rng.normal(0, _RESTING_TREMOR, 3)
+            yield from self._step(move, tremor)
 
     def _step(self, move: np.ndarray, tremor: np.ndarray) -> Iterator[np.ndarray]:
         """Yield the action to record, then step.
@@ -115,7 +120,8 @@ class Demonstration:
         path and holds the correction of each, which helps a policy and which no person can give.
         """
         world = self._world
-        shaken = np.concatenate([np.clip(move[:3] + tremor, -1, 1), move[3:]])
+        shaken = move.astype(float)
+        shaken[POSITION] = np.clip(move[POSITION] + tremor, -1, 1)
         executed = world.command(shaken)
         yield executed if "recorded-tremor" in self._streams else world.command(move)
         world.step(executed)

@@ -11,8 +11,9 @@ import numpy as np
 
 from lerobot_craft.sim.moves import Moves, Script, go_to, hold, lasting
 from lerobot_craft.sim.scene import TABLE_Z_M
-from lerobot_craft.sim.world import CLOSE, OPEN, World
+from lerobot_craft.sim.world import CLOSE, GRIPPER, OPEN, World
 
+# A pair is a range to draw from uniformly.
 _WAIT_S = (0.0, 3.0)
 _PAUSE_S = (0.3, 1.5)
 _PAUSES_PER_S = 0.15
@@ -29,11 +30,15 @@ _OVERSHOOT_M = (0.01, 0.03)
 _OVERSHOOT_SPREAD_RAD = math.radians(50)
 _HOVER_M = 0.04  # Above the target's top.
 
+_MISS_SHARES = {"above": 0.4, "beside": 0.4, "dropped": 0.2}
 _MISS_ABOVE_M = 0.025
 _MISS_BESIDE_M = 0.022  # From the target's side to the grip.
+_MISS_BESIDE_HEIGHT = 0.75  # As a share of the target's height.
 _SHUTTING_S = (0.4, 0.7)
 _LIFTING_S = (0.2, 0.5)
 _REOPENING_S = (0.4, 0.7)
+_LIFTING_SPEED = 0.7
+_REOPENING_SPEED = 0.3  # The hand goes on rising.
 
 
 class Drift:
@@ -80,8 +85,8 @@ def overshooting(moves: Moves, world: World, name: str, rng: np.random.Generator
         gripper = yield from _until_near(moves, world, name)
         if gripper is not None:
             ahead = _offset_m(world, name)
-            error_m = _turned(ahead / np.linalg.norm(ahead), rng.normal(0, _OVERSHOOT_SPREAD_RAD))
-            error_m *= rng.uniform(*_OVERSHOOT_M)
+            direction = _turned(ahead / np.linalg.norm(ahead), rng.normal(0, _OVERSHOOT_SPREAD_RAD))
+            error_m = direction * rng.uniform(*_OVERSHOOT_M)
             yield from go_to(world, _above(world, name, _HOVER_M) + [*error_m, 0], gripper)
     yield from moves
 
@@ -89,7 +94,7 @@ def overshooting(moves: Moves, world: World, name: str, rng: np.random.Generator
 def missed_grasp(pick: Script, world: World, name: str, rng: np.random.Generator) -> Moves:
     """Shut the gripper above or beside the object, or take it and lose it; lift; and open again."""
     prop = world.props[name]
-    kind = rng.choice(["above", "beside", "dropped"], p=[0.4, 0.4, 0.2])
+    kind = rng.choice(list(_MISS_SHARES), p=list(_MISS_SHARES.values()))
     if kind == "dropped":
         yield from pick(world, name)
     else:
@@ -98,11 +103,11 @@ def missed_grasp(pick: Script, world: World, name: str, rng: np.random.Generator
         if kind == "beside":
             aim_m[0] -= prop.radius_m + _MISS_BESIDE_M
             yield from go_to(world, aim_m, OPEN)
-            aim_m[2] = TABLE_Z_M + prop.height_m * 0.75
+            aim_m[2] = TABLE_Z_M + prop.height_m * _MISS_BESIDE_HEIGHT
         yield from go_to(world, aim_m, OPEN)
         yield from lasting(world, rng.uniform(*_SHUTTING_S), hold(CLOSE))
-    yield from lasting(world, rng.uniform(*_LIFTING_S), hold(CLOSE, up=0.7))
-    yield from lasting(world, rng.uniform(*_REOPENING_S), hold(OPEN, up=0.3))
+    yield from lasting(world, rng.uniform(*_LIFTING_S), hold(CLOSE, up=_LIFTING_SPEED))
+    yield from lasting(world, rng.uniform(*_REOPENING_S), hold(OPEN, up=_REOPENING_SPEED))
 
 
 def is_near(world: World, name: str) -> bool:
@@ -115,7 +120,7 @@ def _until_near(moves: Moves, world: World, name: str) -> Generator[np.ndarray, 
     for move in moves:
         yield move
         if is_near(world, name):
-            return move[6]
+            return move[GRIPPER]
     return None
 
 

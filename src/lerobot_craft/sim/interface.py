@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from lerobot_craft import defaults
 from lerobot_craft.errors import CraftError, choose
 from lerobot_craft.sim import benchmarks
 from lerobot_craft.sim.moves import Moves, Script, go_home
@@ -16,6 +17,7 @@ from lerobot_craft.sim.world import Layout, World
 from lerobot_craft.support.plugins import discover
 
 SPLITS = {"train": 0, "validation": 1, "test": 2}
+"""The number of each split's random stream."""
 _CLEAR_OF_PROPS_M = 0.09
 
 type Combination = tuple[str, ...]
@@ -23,13 +25,17 @@ type Combination = tuple[str, ...]
 
 
 class Suite(ABC):
-    """Tasks that a policy can be rolled out on. A scene has `step(action)` and `lifted()`."""
+    """Tasks that a policy can be rolled out on.
+
+    A `Benchmark` is a suite in our own simulator, and `LiberoGoal` is one in LIBERO. A `world` is one running scene of
+    either. It has `step(action)` and `lifted()`.
+    """
 
     name: str
     max_steps: int
     demonstrated: tuple[Combination, ...]
     robot: type[World] = World
-    """Whose state, action, rate and cameras its scenes have."""
+    """The class that names the state, the action, the frame rate and the cameras."""
     at_once = 64
     """How many of its scenes run side by side."""
     rewordings: tuple[str, ...] = ()
@@ -37,7 +43,7 @@ class Suite(ABC):
 
     @property
     def has_obstacles(self) -> bool:
-        """If so, a scene also has `collided()`."""
+        """If so, a world also has `collided()`."""
         return False
 
     @property
@@ -52,11 +58,12 @@ class Suite(ABC):
         """Every combination whose goal holds now."""
 
     @abstractmethod
-    def start(self, split: str, seed: int, index: int, combination: Combination) -> Any: ...
+    def start(self, split: str, seed: int, index: int, combination: Combination) -> Any:
+        """The world in which to try `combination`, in scene number `index` of a split."""
 
     @abstractmethod
     def observe(self, world: Any, image_size: int) -> dict[str, np.ndarray]:
-        """All that a policy may know: `state`, and each of the robot's cameras."""
+        """All that a policy may know: `state`, and a (height, width, 3) picture from each of the robot's cameras."""
 
     @abstractmethod
     def view(self, world: Any) -> np.ndarray:
@@ -71,7 +78,7 @@ class Benchmark(Suite):
     """The operations in order, each with the entities that it can take."""
     moves: Mapping[str, Script]
     """The scripted demonstrator's move for each operation."""
-    scenes = 300
+    scenes = defaults.SCENES
     """How many times the script records each task, unless told otherwise."""
     dataset_per_task = False
     """Whether to record as `lerobot-record` does: a dataset for each task, and a new scene for each episode."""
@@ -101,15 +108,17 @@ class Benchmark(Suite):
 
     def recording_scene(self, seed: int, index: int, combination: Combination) -> World:
         """The training scene in which a demonstrated combination is recorded for the `index`-th time."""
-        if self.dataset_per_task:
-            index = index * len(self.demonstrated) + self.demonstrated.index(combination)
-        return self.scene("train", seed, index, combination)
+        if not self.dataset_per_task:
+            return self.scene("train", seed, index, combination)
+        unshared_index = index * len(self.demonstrated) + self.demonstrated.index(combination)
+        return self.scene("train", seed, unshared_index, combination)
 
     def start(self, split: str, seed: int, index: int, combination: Combination) -> World:
         return self.scene(split, seed, index)
 
     def observe(self, world: World, image_size: int) -> dict[str, np.ndarray]:
-        return {"state": world.state()} | {camera: render(world, camera, image_size) for camera in world.cameras}
+        pictures = {camera: render(world, camera, image_size) for camera in world.cameras}
+        return {"state": world.state(), **pictures}
 
     def view(self, world: World) -> np.ndarray:
         return view(world)

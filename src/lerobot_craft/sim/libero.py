@@ -42,6 +42,7 @@ DEMONSTRATED = (
     ("cream cheese", "in the bowl"),
     ("bowl", "on the stove"),
 )
+# The suite's tasks that are not pick-and-place. The one entity of each is its whole instruction.
 OTHER = (
     ("open the top drawer and put the bowl inside",),
     ("turn on the stove",),
@@ -57,39 +58,46 @@ NEW = (
 )
 
 
-class Scene:
-    """Cameras are drawn only when someone looks, which is most of LIBERO's cost."""
+class LiberoWorld:
+    """One running LIBERO simulator. Cameras are drawn only when someone looks, as they are most of LIBERO's cost."""
 
     def __init__(self, goal_file: Path) -> None:
-        options = {"use_camera_obs": False, "ignore_done": True, "hard_reset": False}
-        self.env = OffScreenRenderEnv(bddl_file_name=str(goal_file), **options)
+        self.env = OffScreenRenderEnv(
+            bddl_file_name=str(goal_file), use_camera_obs=False, ignore_done=True, hard_reset=False
+        )
         self.sensed: dict[str, Any] = {}
         # LIBERO's cameras fire a moment before a step ends, with its other sensors. This one notes what they would see.
-        poses = sensor(modality="poses")(lambda _: self._poses())
-        self.env.env.add_observable(Observable("poses", poses, sampling_rate=self.env.env.control_freq))
+        pose_sensor = sensor(modality="poses")(lambda _: self._poses())
+        self.env.env.add_observable(Observable("poses", pose_sensor, sampling_rate=self.env.env.control_freq))
 
-    def _poses(self, new: np.ndarray | None = None) -> np.ndarray:
-        """Where all that is drawn stands, or stood before it was moved to `new`."""
-        arrays = [getattr(self.env.sim.data, name).reshape(-1) for name in _POSES]
-        old, start = np.concatenate(arrays), 0
-        if new is not None:
-            for array in arrays:
-                array[:], start = new[start : start + len(array)], start + len(array)
-        return old
+    def _pose_arrays(self) -> list[np.ndarray]:
+        """Flat views of MuJoCo's own arrays, so that writing to one moves what is drawn."""
+        return [getattr(self.env.sim.data, name).reshape(-1) for name in _POSES]
+
+    def _poses(self) -> np.ndarray:
+        """A copy of the pose of all that is drawn, as one vector."""
+        return np.concatenate(self._pose_arrays())
+
+    def _set_poses(self, poses: np.ndarray) -> None:
+        start = 0
+        for array in self._pose_arrays():
+            array[:] = poses[start : start + len(array)]
+            start += len(array)
 
     def step(self, action: np.ndarray) -> None:
-        self.sensed = self.env.step(action)[0]
+        self.sensed, *_ = self.env.step(action)
 
     def lifted(self) -> list[str]:
-        """Appendix A does not ask."""
+        """Always empty: the paper's appendix A does not measure which object is lifted first."""
         return []
 
     def picture(self, camera: str, size: int) -> np.ndarray:
-        """Upside down, as OpenGL leaves it."""
+        """(size, size, 3). It is upside down, as OpenGL leaves it."""
         self.env.sim._render_context_offscreen.gl_ctx.make_current()  # robosuite draws in whichever was made last.
-        now = self._poses(self.sensed["poses"])
+        current = self._poses()
+        self._set_poses(self.sensed["poses"])
         picture = self.env.sim.render(camera_name=camera, width=size, height=size)
-        self._poses(now)
+        self._set_poses(current)
         return picture
 
 
@@ -112,18 +120,25 @@ class LiberoGoal(Suite):
             self.goal_files[combination] = Path(get_libero_path("bddl_files"), _SUITE, suite.tasks[number].bddl_file)
             self._starts[combination] = get_task_init_states(suite, number)
         for combination in NEW:
-            model = next(shown for shown in DEMONSTRATED if shown[0] == combination[0])
-            self._starts[combination] = self._starts[model]
-            self.goal_files[combination] = self._write_goal(combination, self.goal_files[model], goals)
-        self._goals = {c: robosuite_parse_problem(str(file))["goal_state"] for c, file in self.goal_files.items()}
-        self._scene = Scene(self.goal_files[NEW[0]])
+            same_object = next(shown for shown in DEMONSTRATED if shown[0] == combination[0])
+            self._starts[combination] = self._starts[same_object]
+            self.goal_files[combination] = self._write_goal(combination, self.goal_files[same_object], goals)
+        self._goals = {
+            combination: robosuite_parse_problem(str(file))["goal_state"]
+            for combination, file in self.goal_files.items()
+        }
+        self._world = LiberoWorld(self.goal_files[NEW[0]])
 
-    def _write_goal(self, combination: Combination, model: Path, folder: Path) -> Path:
-        instruction, names = self.instruction(combination), " ".join(NAMES[entity] for entity in combination)
-        text = re.sub(r"\(:language [^)]*", f"(:language {instruction}", model.read_text())
+    def _write_goal(self, combination: Combination, template: Path, folder: Path) -> Path:
+        """A copy of the goal file `template`, with the combination's instruction, objects and goal."""
+        instruction = self.instruction(combination)
+        names = " ".join(NAMES[entity] for entity in combination)
+        text = template.read_text()
+        text = re.sub(r"\(:language [^)]*", f"(:language {instruction}", text)
         text = re.sub(r"\(:obj_of_interest[^)]*", f"(:obj_of_interest {names}", text)
         text = re.sub(r"\(And \(On [^)]*", f"(And (On {names}", text)
-        with atomic(file := folder / f"{instruction.replace(' ', '_')}.bddl") as scratch:
+        file = folder / f"{instruction.replace(' ', '_')}.bddl"
+        with atomic(file) as scratch:
             scratch.write_text(text)
         return file
 
@@ -132,29 +147,34 @@ class LiberoGoal(Suite):
         return [*DEMONSTRATED, *OTHER, *NEW]
 
     def instruction(self, combination: Combination) -> str:
-        return "put the {} {}".format(*combination) if combination[1:] else combination[0]
+        if combination in OTHER:
+            return combination[0]
+        return "put the {} {}".format(*combination)
 
-    def achieved(self, world: Scene) -> list[Combination]:
-        return [c for c, goal in self._goals.items() if all(map(world.env.env._eval_predicate, goal))]
+    def achieved(self, world: LiberoWorld) -> list[Combination]:
+        holds = world.env.env._eval_predicate
+        return [combination for combination, goal in self._goals.items() if all(map(holds, goal))]
 
-    def start(self, split: str, seed: int, index: int, combination: Combination) -> Scene:
+    def start(self, split: str, seed: int, index: int, combination: Combination) -> LiberoWorld:
         """LIBERO's stored starts, in order. The seed places the furniture, to within a centimetre."""
-        scene, starts = self._scene, self._starts[combination]
-        scene.env.seed(seed * len(starts) + index)
-        scene.env.reset()
-        # All that a soft reset forgets. With it the state is a hard reset's to the last bit.
-        scene.env.robots[0].gripper.current_action = np.zeros(1)
-        scene.env.set_init_state(starts[index])
+        world = self._world
+        starts = self._starts[combination]
+        world.env.seed(seed * len(starts) + index)
+        world.env.reset()
+        # A soft reset misses only this. With it, the state equals a hard reset's to the last bit.
+        world.env.robots[0].gripper.current_action = np.zeros(1)
+        world.env.set_init_state(starts[index])
         for _ in range(_SETTLING_STEPS):
-            scene.step(np.array(get_libero_dummy_action()))
-        return scene
+            world.step(np.array(get_libero_dummy_action()))
+        return world
 
-    def observe(self, world: Scene, image_size: int) -> dict[str, np.ndarray]:
+    def observe(self, world: LiberoWorld, image_size: int) -> dict[str, np.ndarray]:
         hand = {"pos": world.sensed["robot0_eef_pos"], "quat": world.sensed["robot0_eef_quat"]}
         robot = {"eef": hand, "gripper": {"qpos": world.sensed["robot0_gripper_qpos"]}}
         pixels = {ours: world.picture(theirs, image_size) for ours, theirs in _CAMERAS.items()}
         seen = to_lerobot({"pixels": pixels, "robot_state": robot})
-        return {"state": seen[STATE]} | {camera: seen[f"observation.images.{camera}"] for camera in _CAMERAS}
+        pictures = {camera: seen[f"observation.images.{camera}"] for camera in _CAMERAS}
+        return {"state": seen[STATE], **pictures}
 
-    def view(self, world: Scene) -> np.ndarray:
-        return np.ascontiguousarray(world.picture("agentview", VIEW_SIZE)[::-1])
+    def view(self, world: LiberoWorld) -> np.ndarray:
+        return np.ascontiguousarray(np.flipud(world.picture("agentview", VIEW_SIZE)))

@@ -12,8 +12,12 @@ from lerobot_craft.sim.scene import COLOURS, Prop, cube
 from lerobot_craft.sim.world import Layout, World
 
 CUBES = tuple(map(cube, COLOURS))
-TRAY = Prop("tray", "cylinder", 0.07, 0.01, (0.95, 0.95, 0.95), loose=False)
+TRAY = Prop("tray", "cylinder", radius_m=0.07, height_m=0.01, rgb=(0.95, 0.95, 0.95), loose=False)
+_TRAY_M = (-0.02, 0.0)
+_MIDDLE_CUBE_REGION_M = ([-0.21, -0.015], [-0.15, 0.015])
+_CUBE_SPACING_M = 0.12
 _ASIDE_M = 0.15
+_ON_TRAY_WITHIN_M = 0.06
 
 
 class PickOne(Benchmark):
@@ -25,18 +29,20 @@ class PickOne(Benchmark):
     demonstrated = tuple((c.name, TRAY.name) for c in CUBES)
 
     def layout(self, rng: np.random.Generator, recording: Combination | None) -> Layout:
-        layout = {TRAY.name: (-0.02, 0.0)}
+        layout = {TRAY.name: _TRAY_M}
         for number, prop in enumerate(CUBES):
-            x, y = rng.uniform([-0.21, -0.015], [-0.15, 0.015])
-            put_aside = recording is not None and prop.name not in recording
-            layout[prop.name] = (x - _ASIDE_M * put_aside, y + 0.12 * (number - 2))
+            x, y = rng.uniform(*_MIDDLE_CUBE_REGION_M)
+            y += _CUBE_SPACING_M * (number - len(CUBES) // 2)
+            if recording is not None and prop.name not in recording:
+                x -= _ASIDE_M
+            layout[prop.name] = (x, y)
         return layout
 
     def instruction(self, combination: Combination) -> str:
         return "put the {} on the {}".format(*combination)
 
     def achieved(self, world: World) -> list[Combination]:
-        return [pair for pair in world.stacked(tolerance_m=0.06) if pair in self.demonstrated]
+        return [pair for pair in world.stacked(_ON_TRAY_WITHIN_M) if pair in self.demonstrated]
 
 
 BENCHMARK = PickOne()

@@ -11,6 +11,7 @@ CENTRE_M = np.array([-0.14, 0.0])
 QUADRANTS = np.array([[-1, -1], [1, -1], [-1, 1], [1, 1]])
 CUBE_REGION_M = ([0.035, 0.05], [0.09, 0.125])
 """From the centre. It keeps every cube off the plates, and leaves the open fingers room beside it."""
+_PLATE_M = np.array([0.15, 0.2])
 COLOURS = ("red", "green", "blue", "yellow")
 CUBES = tuple(map(cube, COLOURS))
 PLATES = tuple(map(plate, COLOURS))
@@ -24,17 +25,18 @@ class PickPlace(Benchmark):
     moves = {"pick": moves.pick, "place": moves.place}
     demonstrated = tuple((c.name, p.name) for c, p in zip(CUBES, PLATES, strict=True))
     tolerance_m = 0.05
+    """How far from a plate's centre the cube may lie."""
 
     def layout(self, rng: np.random.Generator, recording: Combination | None) -> Layout:
-        cubes = CENTRE_M + QUADRANTS * rng.uniform(*CUBE_REGION_M, (4, 2))
-        plates = CENTRE_M + QUADRANTS * [0.15, 0.2]
+        cubes = CENTRE_M + QUADRANTS * rng.uniform(*CUBE_REGION_M, QUADRANTS.shape)
+        plates = CENTRE_M + QUADRANTS * _PLATE_M
         return {prop.name: (x, y) for prop, (x, y) in zip(self.props, [*cubes, *plates], strict=True)}
 
     def instruction(self, combination: Combination) -> str:
         return "pick the {} and place it on the {}".format(*combination)
 
     def achieved(self, world: World) -> list[Combination]:
-        return [(c, p) for c, p in world.stacked(self.tolerance_m) if p in self.entities["place"]]
+        return [(top, below) for top, below in world.stacked(self.tolerance_m) if below in self.entities["place"]]
 
 
 BENCHMARK = PickPlace()

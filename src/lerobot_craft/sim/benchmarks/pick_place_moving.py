@@ -15,14 +15,16 @@ class PickPlaceMoving(PickPlace):
     tolerance_m = 0.03
 
     def quadrants(self, rng: np.random.Generator) -> np.ndarray:
-        """Each colour's."""
+        """(colour, xy): the signs of the quadrant that holds each colour's cube and plate."""
         return QUADRANTS
 
     def layout(self, rng: np.random.Generator, recording: Combination | None) -> Layout:
-        plates, cubes = rng.uniform(*PLATE_REGION_M, (4, 2)), rng.uniform(*CUBE_REGION_M, (4, 2))
-        while (close := np.linalg.norm(plates - cubes, axis=1) < _APART_M).any():
-            cubes[close] = rng.uniform(*CUBE_REGION_M, (close.sum(), 2))
-        places = (CENTRE_M + self.quadrants(rng) * [cubes, plates]).reshape(-1, 2)
+        plates = rng.uniform(*PLATE_REGION_M, QUADRANTS.shape)
+        cubes = rng.uniform(*CUBE_REGION_M, QUADRANTS.shape)
+        while (too_close := np.linalg.norm(plates - cubes, axis=1) < _APART_M).any():
+            cubes[too_close] = rng.uniform(*CUBE_REGION_M, cubes[too_close].shape)
+        quadrants = self.quadrants(rng)
+        places = CENTRE_M + np.concatenate([quadrants * cubes, quadrants * plates])
         return {prop.name: (x, y) for prop, (x, y) in zip(self.props, places, strict=True)}
 
 

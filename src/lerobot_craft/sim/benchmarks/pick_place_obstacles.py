@@ -41,8 +41,9 @@ def _cross(world: World, name: str, gripper: float) -> Moves:
         if (from_walls_m > _ROOM_TO_DESCEND_M).all():
             return
         move = moves.toward(world, np.append(target_m[:2], world.grip_m[2]), gripper)
-        move[:2] *= moves.share(world.grip_m[2] - TABLE_Z_M, _RISEN_M, _CLEAR_M)
-        move[2] = moves.toward(world, np.append(world.grip_m[:2], TABLE_Z_M + _OVER_WALLS_M), gripper)[2]
+        move[:2] *= moves.ramp(world.grip_m[2] - TABLE_Z_M, _RISEN_M, _CLEAR_M)
+        rising = moves.toward(world, np.append(world.grip_m[:2], TABLE_Z_M + _OVER_WALLS_M), gripper)
+        move[2] = rising[2]
         yield move
 
 
@@ -69,7 +70,8 @@ class PickPlaceObstacles(PickPlace):
 
     def layout(self, rng: np.random.Generator, recording: Combination | None) -> Layout:
         centre_m = CROSSING_M + _TOWARD_ARM_M
-        cubes = centre_m + np.roll(_COMPARTMENTS, 1, axis=0) * rng.uniform(*_CUBE_REGION_M, (4, 2))
+        next_compartments = np.roll(_COMPARTMENTS, 1, axis=0)
+        cubes = centre_m + next_compartments * rng.uniform(*_CUBE_REGION_M, _COMPARTMENTS.shape)
         plates = centre_m + _COMPARTMENTS * _PLATE_M
         places = [*cubes, *plates, CROSSING_M, CROSSING_M]
         return {prop.name: (x, y) for prop, (x, y) in zip(self.props, places, strict=True)}

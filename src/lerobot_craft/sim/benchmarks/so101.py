@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from lerobot_craft import defaults
 from lerobot_craft.sim.interface import Benchmark, Combination
 from lerobot_craft.sim.moves import Moves
 from lerobot_craft.sim.scene import COLOURS, Container, Prop
@@ -38,7 +39,7 @@ class SO101(Benchmark):
     entities = {"pick": tuple(prop.name for prop in OBJECTS), "place": tuple(prop.name for prop in CONTAINERS)}
     moves = {"pick": moves.pick, "place": moves.place}
     demonstrated = (("red cube", "bowl"), ("green ball", "box"), ("blue cylinder", "basket"))
-    scenes = 20
+    scenes = defaults.SO101_SCENES
     dataset_per_task = True
     rewordings = (
         "move the {0} to the {1}",

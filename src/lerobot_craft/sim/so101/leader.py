@@ -43,15 +43,17 @@ def joints_rad(point_m: np.ndarray) -> np.ndarray:
     x, y, z = (point_m - [_PAN_AXIS_X_M, 0, TABLE_Z_M]).tolist()
     pan = math.atan2(-y, x)
     outward_m = max(math.hypot(x, y), _NEAREST_M)
-    z = max(z, _LOWEST_M)
-    pitch = float(np.interp(outward_m, _OUTWARD_M, _PITCH_RAD + _PITCH_RAD_PER_M_UP * z))
-    wrist = complex(outward_m, z) - _down(pitch) * _HAND_M - _SHOULDER_M
+    up_m = max(z, _LOWEST_M)
+    pitch = float(np.interp(outward_m, _OUTWARD_M, _PITCH_RAD + _PITCH_RAD_PER_M_UP * up_m))
+    wrist = complex(outward_m, up_m) - _down(pitch) * _HAND_M - _SHOULDER_M
     upper_m = abs(_UPPER_ARM_M)
     fore_m = abs(_FOREARM_M)
     cosine = (abs(wrist) ** 2 - upper_m**2 - fore_m**2) / (2 * upper_m * fore_m)
     elbow = math.acos(min(max(cosine, -1), 1)) + cmath.phase(_FOREARM_M / _UPPER_ARM_M)
     lift = cmath.phase((_UPPER_ARM_M + _down(elbow) * _FOREARM_M) / wrist)
-    return np.array([pan, lift, elbow, pitch - lift - elbow, _JAWS_ACROSS_RAD + pan])
+    flex = pitch - lift - elbow
+    roll = _JAWS_ACROSS_RAD + pan
+    return np.array([pan, lift, elbow, flex, roll])
 
 
 def _down(angle_rad: float) -> complex:

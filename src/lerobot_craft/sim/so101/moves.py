@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lerobot_craft.sim.moves import Moves, go_to, hold, lasting, share
+from lerobot_craft.sim.moves import FULL_SPEED_M, Moves, go_to, hold, lasting, ramp
 from lerobot_craft.sim.scene import TABLE_Z_M
-from lerobot_craft.sim.world import CLOSE, OPEN, World
+from lerobot_craft.sim.world import CLOSE, GRIPPER, OPEN, World
 
 # Heights of the grip above the table.
 _TRAVEL_M = 0.095
@@ -17,7 +17,6 @@ _OPENING_M = 0.05
 _GRASP_M = 0.016
 _RELEASE_ABOVE_RIM_M = 0.008
 
-_FULL_SPEED_M = 0.03  # The error at which a move saturates.
 _DESCENDING_WITHIN_M = 0.05  # Across the table, from the target.
 _RISING_FIRST_BEYOND_M = 0.025
 _BY_HOME_M = 0.015
@@ -28,6 +27,7 @@ _FOLDED_WITHIN_M = 0.0015
 _SHUTTING_S = 0.7
 _LETTING_GO_S = 0.6
 _BACKING_OFF_S = 0.5
+_BACKING_OFF_SPEED = 0.4
 
 
 def pick(world: World, name: str) -> Moves:
@@ -39,7 +39,7 @@ def pick(world: World, name: str) -> Moves:
     for move in _arc(world, aim_m, OPEN):
         unfolding = _height_m(world) < _OPENING_M and math.dist(world.grip_m[:2], world.home_m[:2]) < _BY_HOME_M
         if unfolding:
-            move[6] = CLOSE
+            move[GRIPPER] = CLOSE
         yield move
     yield from lasting(world, _SHUTTING_S, hold(CLOSE))
 
@@ -52,7 +52,7 @@ def place(world: World, name: str) -> Moves:
 
     yield from _arc(world, aim_m, CLOSE)
     yield from lasting(world, _LETTING_GO_S, hold(OPEN))
-    yield from lasting(world, _BACKING_OFF_S, hold(OPEN, up=0.4))
+    yield from lasting(world, _BACKING_OFF_S, hold(OPEN, up=_BACKING_OFF_SPEED))
 
 
 def go_home(world: World) -> Moves:
@@ -71,12 +71,13 @@ def _arc(world: World, aim_m: Callable[[], np.ndarray], gripper: float) -> Moves
         distance_m = math.hypot(*offset_m[:2])
         if distance_m < _ARRIVED_M and abs(target_m[2] - world.grip_m[2]) < _AT_HEIGHT_M:
             return
-        across = offset_m[:2] / max(distance_m, _FULL_SPEED_M)
+        across = offset_m[:2] / max(distance_m, FULL_SPEED_M)
         if distance_m > _RISING_FIRST_BEYOND_M:
-            across *= share(_height_m(world), _LIFTED_M, _CLEAR_M)
-        aloft = share(distance_m, _OVER_M, _DESCENDING_WITHIN_M)
+            across *= ramp(_height_m(world), _LIFTED_M, _CLEAR_M)
+        aloft = ramp(distance_m, _OVER_M, _DESCENDING_WITHIN_M)
         rise_m = offset_m[2] + aloft * (TABLE_Z_M + _TRAVEL_M - target_m[2])
-        yield np.array([*across, min(max(rise_m / _FULL_SPEED_M, -1), 1), 0, 0, 0, gripper])
+        up = min(max(rise_m / FULL_SPEED_M, -1), 1)
+        yield np.array([*across, up, 0, 0, 0, gripper])
 
 
 def _height_m(world: World) -> float:

@@ -1,4 +1,4 @@
-"""Does a policy steer by its cameras, or by the robot's state? Interferes at the moment that the cube is lifted.
+"""Does a policy find the plate by its cameras, or by the robot's state? It is disturbed as it lifts the cube.
 
 python scripts/cameras.py RUN pick-place-shuffled
 """
@@ -10,34 +10,50 @@ from dataclasses import replace
 import numpy as np
 
 from lerobot_craft.formats.results import Rate
-from lerobot_craft.sim.interface import get_benchmark
+from lerobot_craft.sim.interface import Benchmark, get_benchmark
 from lerobot_craft.sim.world import World
 from lerobot_policy_craft.evaluation.players import open_player
 from lerobot_policy_craft.evaluation.rollouts import roll_out, schedule
 
-run, benchmark = sys.argv[1], get_benchmark(sys.argv[2])
+TRIALS = 10
 
 
-def meddled(move: bool, freeze: bool) -> object:
-    """The benchmark, but once a cube is lifted the plates are laid out anew, or the cameras stop, or both."""
-    changed, last_seen, rng = copy(benchmark), {}, np.random.default_rng(0)
+def disturbed(benchmark: Benchmark, move_plates: bool = False, freeze_cameras: bool = False) -> Benchmark:
+    """A copy of the benchmark in which, once a cube is lifted, the plates are laid out anew or the cameras stop."""
+    rng = np.random.default_rng(0)
+    seen_at_lift: dict[World, dict[str, np.ndarray]] = {}
+
+    def lay_out_plates(world: World) -> None:
+        layout = benchmark.layout(rng, None)
+        for plate in benchmark.entities["place"]:
+            x, y = layout[plate]
+            world.put(plate, (x, y, world.position_m(plate)[2]))
 
     def observe(world: World, size: int) -> dict[str, np.ndarray]:
-        if world not in last_seen and world.lifted():
-            last_seen[world], layout = benchmark.observe(world, size), benchmark.layout(rng, None)
-            for plate in benchmark.entities["place"] if move else ():
-                world.put(plate, (*layout[plate], world.position_m(plate)[2]))
-        if freeze and world in last_seen:
-            return last_seen[world] | {"state": world.state()}
+        if world not in seen_at_lift and world.lifted():
+            seen_at_lift[world] = benchmark.observe(world, size)
+            if move_plates:
+                lay_out_plates(world)
+        if freeze_cameras and world in seen_at_lift:
+            return seen_at_lift[world] | {"state": world.state()}
         return benchmark.observe(world, size)
 
+    changed = copy(benchmark)
     changed.observe = observe
     return changed
 
 
+run = sys.argv[1]
+benchmark = get_benchmark(sys.argv[2])
+variants = {
+    "nothing": disturbed(benchmark),
+    "plates move": disturbed(benchmark, move_plates=True),
+    "cameras stop": disturbed(benchmark, freeze_cameras=True),
+}
+scheduled = schedule(benchmark, "test", TRIALS, seeds=[0])
+undemonstrated = [rollout for rollout in scheduled if rollout.combination not in benchmark.demonstrated]
 with open_player(run, benchmark.robot) as player:
-    new = [r for r in schedule(benchmark, "test", 10, [0]) if r.combination not in benchmark.demonstrated]
-    for name, how in {"nothing": (False, False), "plates move": (True, False), "cameras stop": (False, True)}.items():
-        changed = meddled(*how)
-        roll_out(player, rollouts := [replace(r, benchmark=changed, actions=[]) for r in new])
-        print("|", name, "|", Rate.of(r.success for r in rollouts), "|", flush=True)
+    for name, variant in variants.items():
+        rollouts = [replace(rollout, benchmark=variant, actions=[]) for rollout in undemonstrated]
+        roll_out(player, rollouts)
+        print("|", name, "|", Rate.of(rollout.success for rollout in rollouts), "|", flush=True)

@@ -9,7 +9,8 @@ import sys
 import time
 from pathlib import Path
 
-out = Path(sys.argv[1])
+SCENES = (30, 300)
+SCENES_PER_TRIAL = 30
 COMMANDS = [
     "collect pick-place --scenes {scenes} --out {out}/data",
     "audit {out}/data",
@@ -21,14 +22,24 @@ COMMANDS = [
     "report {out}/run --out {out}/report.html",
     "--help",
 ]
-os.environ["CRAFT_CACHE"] = str(out / "cache")
 
+
+def measure(command: str, scenes: int, out: Path) -> str:
+    """The command's time and peak memory, as a cell of the table."""
+    words = [word.format(scenes=scenes, trials=scenes // SCENES_PER_TRIAL, out=out) for word in command.split()]
+    began = time.monotonic()
+    process = subprocess.Popen(
+        [sys.executable, "-m", "lerobot_craft", *words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    _, status, usage = os.wait4(process.pid, 0)
+    if status != 0:
+        return "failed"
+    peak_mb = usage.ru_maxrss / 1000
+    return f"{time.monotonic() - began:.1f} s, {peak_mb:.0f} MB"
+
+
+out = Path(sys.argv[1])
+os.environ["CRAFT_CACHE"] = str(out / "cache")
 for command in COMMANDS:
-    cells = []
-    for scenes in (30, 300):
-        words = [word.format(scenes=scenes, trials=scenes // 30, out=out / str(scenes)) for word in command.split()]
-        began, quiet = time.monotonic(), subprocess.DEVNULL
-        process = subprocess.Popen([sys.executable, "-m", "lerobot_craft", *words], stdout=quiet, stderr=quiet)
-        _, status, usage = os.wait4(process.pid, 0)
-        cells.append("failed" if status else f"{time.monotonic() - began:.1f} s, {usage.ru_maxrss / 1000:.0f} MB")
+    cells = [measure(command, scenes, out / str(scenes)) for scenes in SCENES]
     print("|", " | ".join([command, *cells]), "|", flush=True)

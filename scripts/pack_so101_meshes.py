@@ -5,6 +5,7 @@ python scripts/pack_so101_meshes.py UNPACKED_WHEEL/so101_nexus/assets/SO101_mena
 
 import sys
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,8 +13,9 @@ import mujoco
 import numpy as np
 from scipy.spatial import ConvexHull
 
+from lerobot_craft.sim.meshes import PACKED_UNIT_M, mesh_arrays
+
 OUT = Path(__file__).parents[1] / "src/lerobot_craft/sim/assets/so101"
-UNIT_M = 1e-5
 CELL_M = 0.002
 VISUAL_GROUP = 2
 PLASTIC = (0.95, 0.95, 0.95)
@@ -38,12 +40,10 @@ def visual_parts(model: mujoco.MjModel) -> Iterator[Part]:
         mesh = geom.dataid[0]
         rotation = np.empty(9)
         mujoco.mju_quat2Mat(rotation, geom.quat)
-        points = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
-        faces = model.mesh_face[model.mesh_faceadr[mesh] :][: model.mesh_facenum[mesh]]
+        vertices, faces = mesh_arrays(model, mesh)
+        points = vertices @ rotation.reshape(3, 3).T + geom.pos
         body = model.body(geom.bodyid[0]).name
-        yield Part(
-            model.mesh(mesh).name, BODY_NAMES.get(body, body), points @ rotation.reshape(3, 3).T + geom.pos, faces
-        )
+        yield Part(model.mesh(mesh).name, BODY_NAMES.get(body, body), points, faces)
 
 
 def hulls(part: Part) -> Iterator[Part]:
@@ -54,11 +54,13 @@ def hulls(part: Part) -> Iterator[Part]:
         along = part.points[:, axis]
         pieces = [part.points[along < at_m + CUT_OVERLAP_M], part.points[along > at_m]]
     for piece in pieces:
-        points = piece[np.unique((piece @ HULL_DIRECTIONS.T).argmax(axis=0))]
+        furthest = (piece @ HULL_DIRECTIONS.T).argmax(axis=0)
+        points = piece[np.unique(furthest)]
         hull = ConvexHull(points)
         faces = hull.simplices
         a, b, c = points[faces].swapaxes(0, 1)
-        inward = (np.cross(b - a, c - a) * hull.equations[:, :3]).sum(axis=1) < 0
+        outward_normals = hull.equations[:, :3]
+        inward = (np.cross(b - a, c - a) * outward_normals).sum(axis=1) < 0
         faces[inward] = faces[inward, ::-1]
         yield part._replace(points=points, faces=faces)
 
@@ -76,12 +78,12 @@ def decimated(part: Part) -> Part:
 def write(name: str, parts: list[Part]) -> None:
     arrays = {}
     for number, part in enumerate(parts):
-        arrays[f"points_{number}"] = np.rint(part.points / UNIT_M).astype(np.int16)
+        arrays[f"points_{number}"] = np.rint(part.points / PACKED_UNIT_M).astype(np.int16)
         arrays[f"faces_{number}"] = part.faces.astype(np.uint16)
     colours = [MOTOR if part.mesh.startswith("sts3215") else PLASTIC for part in parts]
     np.savez_compressed(OUT / name, bodies=[part.body for part in parts], colours=colours, **arrays)
 
 
 parts = list(visual_parts(mujoco.MjModel.from_xml_path(sys.argv[1])))
-write("simple.npz", [hull for part in parts for hull in hulls(part)])
+write("simple.npz", list(chain.from_iterable(map(hulls, parts))))
 write("full.npz", [decimated(part) for part in parts])

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 from lerobot.envs import EnvConfig
 
+from lerobot_craft import defaults
 from lerobot_craft.errors import CraftError
 
 if TYPE_CHECKING:
@@ -20,15 +21,15 @@ gymnasium.register(GYM_ID, "lerobot_craft.sim.env:TabletopEnv", order_enforce=Fa
 @EnvConfig.register_subclass("craft")
 @dataclass
 class CraftEnvConfig(EnvConfig):
-    task: str | None = "pick-place"
+    task: str | None = defaults.BENCHMARK
     """The benchmark."""
     combination: str = "all"
     """Entities separated by commas, or `demonstrated`, `undemonstrated` or `all`, which the seed cycles through."""
-    split: str = "test"
+    split: str = defaults.EVAL_SPLIT
     image_size: int | None = None
     """The pictures' width. By default, that at which `craft collect` records the benchmark."""
     fps: int = 0
-    """Set to the benchmark's own rate, which is the only one that it runs at."""
+    """0 stands for the benchmark's own rate, which is the only one that it runs at."""
 
     def __post_init__(self) -> None:
         rate = self._robot().fps

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 
 import mujoco
 import numpy as np
 
+from lerobot_craft import defaults
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.data.origin import ORIGIN_FILE, TRUE_LABELS_FILE, Origin
 from lerobot_craft.data.writer import DatasetWriter, Take
@@ -26,8 +27,12 @@ from lerobot_craft.support.progress import cores, progress
 
 _SCENES_PER_SHARD = 10
 _MOST_TRIES = 5  # At one episode, where failures are made up for.
-_TELEOP_SCENES = 50
-_TELEOP_IMAGE_SIZE = 256
+_SMALLEST_IMAGE_PX = 16
+_LARGEST_IMAGE_PX = 1024
+_DEMONSTRATOR_STREAM = 1  # Sets the demonstrator's random numbers apart from those that lay out the scenes.
+
+type _TeleoperatedMoves = Mapping[tuple[int, int], np.ndarray]
+"""A person's moves, (step, 7), by scene and by the index of the demonstrated combination."""
 
 
 def collect(
@@ -35,7 +40,7 @@ def collect(
     out: str | Path,
     *,
     scenes: int | None = None,
-    seed: int = 0,
+    seed: int = defaults.SEED,
     image_size: int | None = None,
     without: Iterable[str] = (),
     fumbles: float | None = None,
@@ -52,13 +57,10 @@ def collect(
     chosen = get_benchmark(benchmark)
     out = Path(out)
     if scenes is None:
-        scenes = min(chosen.scenes, _TELEOP_SCENES) if teleop else chosen.scenes
+        scenes = min(chosen.scenes, defaults.TELEOP_SCENES) if teleop else chosen.scenes
     if image_size is None:
-        image_size = _TELEOP_IMAGE_SIZE if teleop else chosen.robot.image_size
-    if scenes < 1 or not 16 <= image_size <= 1024 or image_size % 2:
-        raise CraftError("Give at least 1 scene, and an even image size from 16 to 1024.")
-    if chosen.robot.image_shape(image_size)[0] % 2:
-        raise CraftError(f"A width of {image_size} gives an odd height, which video cannot hold. Give a multiple of 8.")
+        image_size = defaults.TELEOP_IMAGE_SIZE if teleop else chosen.robot.image_size
+    _check_sizes(chosen, scenes, image_size)
     habits = Habits.without(without, fumbles)
     if teleop and (fumbles or without):
         raise CraftError("--fumbles and --without are for the scripted demonstrator. Leave them out with --teleop.")
@@ -81,18 +83,22 @@ def collect(
         attempts=0,
         successes=0,
     )
-    by_hand = _teleoperate(chosen, out, scenes, seed, teleop) if teleop else None
-    recorder = _Recorder(chosen, origin, habits, by_hand)
+    teleoperated = _teleoperate(chosen, out, scenes, seed, teleop) if teleop else None
+    recorder = _Recorder(chosen, origin, habits, teleoperated)
     with atomic(out) as root:
-        if not chosen.dataset_per_task:
-            return recorder.write(root, chosen.demonstrated, "Recording scenes")
-        for combination in chosen.demonstrated:
-            name = re.sub(r"\W+", "-", " ".join(combination))
-            written = recorder.write(root / name, [combination], f"Recording {name}")
-            origin.datasets.append(name)
-            origin.attempts += written.attempts
-            origin.successes += written.successes
-    return origin
+        if chosen.dataset_per_task:
+            return recorder.write_each_task(root)
+        return recorder.write(root, chosen.demonstrated, "Recording scenes")
+
+
+def _check_sizes(benchmark: Benchmark, scenes: int, image_size: int) -> None:
+    if scenes < 1:
+        raise CraftError(f"Give at least 1 scene, not {scenes}.")
+    if not _SMALLEST_IMAGE_PX <= image_size <= _LARGEST_IMAGE_PX or image_size % 2 == 1:
+        raise CraftError(f"Give an even image size from {_SMALLEST_IMAGE_PX} to {_LARGEST_IMAGE_PX}, not {image_size}.")
+    height, _ = benchmark.robot.image_shape(image_size)
+    if height % 2 == 1:
+        raise CraftError(f"A width of {image_size} gives an odd height, which video cannot hold. Give a multiple of 8.")
 
 
 @dataclass
@@ -101,7 +107,7 @@ class _Shard:
 
     scenes: range
     takes: list[Take] = field(default_factory=list)
-    truth: list[list[Segment]] = field(default_factory=list)
+    true_segments: list[list[Segment]] = field(default_factory=list)
     attempts: int = 0
 
 
@@ -110,62 +116,84 @@ class _Recorder:
     benchmark: Benchmark
     settings: Origin
     habits: Habits
-    by_hand: Mapping[tuple[int, int], np.ndarray] | None
-    """A person's moves, for each scene and number of a combination."""
+    teleoperated: _TeleoperatedMoves | None
+    """None if the script demonstrates."""
 
     @property
-    def _keys(self) -> dict[str, str]:
+    def _image_keys(self) -> dict[str, str]:
         return {camera: f"observation.images.{camera}" for camera in self.benchmark.robot.cameras}
+
+    def write_each_task(self, root: Path) -> Origin:
+        """A dataset in `root` for each demonstrated combination. Returns their names and totals."""
+        total = self.settings.model_copy(deep=True)
+        for combination in self.benchmark.demonstrated:
+            name = re.sub(r"\W+", "-", " ".join(combination))
+            written = self.write(root / name, [combination], f"Recording {name}")
+            total.datasets.append(name)
+            total.attempts += written.attempts
+            total.successes += written.successes
+        return total
 
     def write(self, root: Path, combinations: Sequence[Combination], title: str) -> Origin:
         """One dataset."""
         robot = self.benchmark.robot
-        scenes = range(self.settings.scenes)
-        shapes = dict.fromkeys(self._keys.values(), robot.image_shape(self.settings.image_size))
+        shapes = dict.fromkeys(self._image_keys.values(), robot.image_shape(self.settings.image_size))
         writer = DatasetWriter(root, robot.fps, robot.robot_type, shapes, robot.state_names, robot.action_names)
-        shards = [_Shard(scenes[start : start + _SCENES_PER_SHARD]) for start in scenes[::_SCENES_PER_SHARD]]
-        with ThreadPoolExecutor(cores()) as pool, progress(title, len(scenes)) as update:
-            takes = [self._takes(shard, combinations) for shard in shards]
-            for shard, written in zip(shards, pool.map(writer.write_videos, range(len(shards)), takes), strict=True):
-                shard.takes = written
-                update(shard.scenes.stop)
+        shards = self._record_shards(writer, combinations, title)
         if not any(shard.takes for shard in shards):
             raise CraftError("No demonstration succeeded, so there is no dataset. Record more scenes.")
         writer.finish([shard.takes for shard in shards])
-        if self.by_hand is None:
-            _write_truth(root, [episode for shard in shards for episode in shard.truth])
-        origin = self.settings.model_copy(update={"datasets": []})
+        if self.teleoperated is None:
+            _write_true_labels(root, chain.from_iterable(shard.true_segments for shard in shards))
+        origin = self.settings.model_copy(deep=True)
         origin.attempts = sum(shard.attempts for shard in shards)
         origin.successes = sum(len(shard.takes) for shard in shards)
         origin.write(root / ORIGIN_FILE)
         return origin
 
+    def _record_shards(self, writer: DatasetWriter, combinations: Sequence[Combination], title: str) -> list[_Shard]:
+        """Each thread simulates one shard's episodes, and encodes them as they come."""
+        scenes = range(self.settings.scenes)
+        starts = range(0, len(scenes), _SCENES_PER_SHARD)
+        shards = [_Shard(scenes[start : start + _SCENES_PER_SHARD]) for start in starts]
+        with ThreadPoolExecutor(cores()) as pool, progress(title, len(scenes)) as update:
+            pending = [self._takes(shard, combinations) for shard in shards]
+            written = pool.map(writer.write_videos, range(len(shards)), pending)
+            for shard, takes in zip(shards, written, strict=True):
+                shard.takes = takes
+                update(shard.scenes.stop)
+        return shards
+
     def _takes(self, shard: _Shard, combinations: Sequence[Combination]) -> Iterator[Take]:
-        tries = _MOST_TRIES if self.benchmark.dataset_per_task and self.by_hand is None else 1
+        """The episodes that succeed. Their true segments and the number of attempts are noted in `shard`."""
+        makes_up_for_failures = self.benchmark.dataset_per_task and self.teleoperated is None
+        tries = _MOST_TRIES if makes_up_for_failures else 1
         for scene, combination in product(shard.scenes, combinations):
             for retry in range(tries):
                 shard.attempts += 1
-                if attempt := self._attempt(scene + retry * self.settings.scenes, combination):
-                    take, truth = attempt
-                    shard.truth.append(truth)
+                unused_scene = scene + retry * self.settings.scenes
+                if attempt := self._attempt(unused_scene, combination):
+                    take, true_segments = attempt
+                    shard.true_segments.append(true_segments)
                     yield take
                     break
 
     def _attempt(self, scene: int, combination: Combination) -> tuple[Take, list[Segment]] | None:
-        """An episode and its true skills, which are unknown for a person's. None if it fails."""
+        """An episode and its true segments, or None if it fails. A person's episode has no known segments."""
         benchmark = self.benchmark
         number = benchmark.demonstrated.index(combination)
         world = benchmark.recording_scene(self.settings.seed, scene, combination)
-        if self.by_hand is not None:
-            take, _ = self._film(world, combination, _replay(world, self.by_hand[scene, number]))
+        if self.teleoperated is not None:
+            take, _ = self._film(world, combination, _replay(world, self.teleoperated[scene, number]))
             return (take, []) if combination in benchmark.achieved(world) else None
-        rng = np.random.default_rng([self.settings.seed, scene, number, 1])
+        rng = np.random.default_rng([self.settings.seed, scene, number, _DEMONSTRATOR_STREAM])
         demonstration = Demonstration(benchmark, world, combination, rng, self.habits)
         take, operations = self._film(world, combination, demonstration)
         if not demonstration.succeeded:
             return None
         task = tuple(map(Skill, benchmark.entities, combination))
-        return take, segments(task, [operations.index(index) for index in range(1, len(task))], len(operations))
+        boundaries = [operations.index(index) for index in range(1, len(task))]
+        return take, segments(task, boundaries, len(operations))
 
     def _film(
         self, world: World, combination: Combination, steps: Iterable[tuple[np.ndarray, int]]
@@ -174,7 +202,7 @@ class _Recorder:
         states = []
         actions = []
         operations = []
-        keys = self._keys
+        keys = self._image_keys
         images: dict[str, list[np.ndarray]] = {key: [] for key in keys.values()}
         for action, operation in steps:
             states.append(world.state())
@@ -182,12 +210,11 @@ class _Recorder:
             operations.append(operation)
             for camera, key in keys.items():
                 images[key].append(render(world, camera, self.settings.image_size))
-        return Take(self.benchmark.instruction(combination), np.array(states), np.array(actions), images), operations
+        take = Take(self.benchmark.instruction(combination), np.array(states), np.array(actions), images)
+        return take, operations
 
 
-def _teleoperate(
-    benchmark: Benchmark, out: Path, scenes: int, seed: int, device: str
-) -> dict[tuple[int, int], np.ndarray]:
+def _teleoperate(benchmark: Benchmark, out: Path, scenes: int, seed: int, device: str) -> _TeleoperatedMoves:
     spacemouse = choose("device", device, {"keyboard": False, "spacemouse": True})
     with needs_extra("--teleop", "teleop"):
         from lerobot_craft.sim.teleoperation import teleoperate
@@ -196,14 +223,16 @@ def _teleoperate(
 
 
 def _replay(world: World, moves: np.ndarray) -> Iterator[tuple[np.ndarray, int]]:
-    for action in map(world.command, moves):
+    """Carry out a person's moves as a `Demonstration` does, all under the first operation."""
+    for move in moves:
+        action = world.command(move)
         yield action, 0
         world.step(action)
 
 
-def _write_truth(root: Path, truth: list[list[Segment]]) -> None:
-    found = zip(Dataset(root).recordings(), truth, strict=True)
+def _write_true_labels(root: Path, true_segments: Iterable[list[Segment]]) -> None:
     labels = [
-        EpisodeLabels(episode=r.episode.index, segments=s, source="simulator", content=r.digest) for r, s in found
+        EpisodeLabels(episode=recording.episode.index, segments=known, source="simulator", content=recording.digest)
+        for recording, known in zip(Dataset(root).recordings(), true_segments, strict=True)
     ]
     Labels(episodes=labels).write(root / TRUE_LABELS_FILE)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from lerobot_craft import defaults
 from lerobot_craft.formats.results import Evaluation, Video
 from lerobot_craft.formats.runs import RUN_FILE, evaluation_file
 from lerobot_craft.sim.interface import get_benchmark
@@ -11,14 +12,17 @@ from lerobot_policy_craft.evaluation.players import open_player
 from lerobot_policy_craft.evaluation.rollouts import Rollout, reword, roll_out, schedule
 from lerobot_policy_craft.evaluation.summary import summarise
 
+_VIDEOS = 4
+_UNDEMONSTRATED_VIDEOS = 3
+
 
 def evaluate(
     run: str | Path,
-    benchmark: str = "pick-place",
+    benchmark: str = defaults.BENCHMARK,
     *,
-    trials: int = 50,
-    seeds: Sequence[int] = (0,),
-    split: str = "test",
+    trials: int = defaults.EVAL_TRIALS,
+    seeds: Sequence[int] = defaults.EVAL_SEEDS,
+    split: str = defaults.EVAL_SPLIT,
     reworded: bool = False,
 ) -> Evaluation:
     """Roll out each combination in the same `trials` scenes for each seed. A run keeps the result, with videos.
@@ -37,20 +41,23 @@ def evaluate(
         path = evaluation_file(Path(run), benchmark, split, trials, seeds)
         if reworded:
             path = path.with_stem(f"{path.stem}_reworded")
-        evaluation.videos = [
-            _film(r, path.with_name(f"{path.stem}_{n}.mp4")) for n, r in enumerate(_showcase(rollouts))
-        ]
+        for number, rollout in enumerate(_rollouts_to_film(rollouts)):
+            video_file = path.with_name(f"{path.stem}_{number}.mp4")
+            evaluation.videos.append(_film(rollout, video_file))
         evaluation.write(path)
     return evaluation
 
 
-def _showcase(rollouts: Sequence[Rollout]) -> list[Rollout]:
-    """Three new combinations and a demonstrated one in the first scene: chosen by place, never by how they went."""
+def _rollouts_to_film(rollouts: Sequence[Rollout]) -> list[Rollout]:
+    """Undemonstrated combinations, then demonstrated ones, in the first scene. How they went plays no part."""
     benchmark = rollouts[0].benchmark
-    first = rollouts[: len(benchmark.combinations)]
-    new = [r for r in first if r.combination not in benchmark.demonstrated]
-    old = [r for r in first if r.combination in benchmark.demonstrated]
-    return (new[1 :: max(len(new) // 3, 1)][:3] + old)[:4]
+    first_scene = rollouts[: len(benchmark.combinations)]
+    demonstrated = [rollout for rollout in first_scene if rollout.combination in benchmark.demonstrated]
+    undemonstrated = [rollout for rollout in first_scene if rollout.combination not in benchmark.demonstrated]
+    stride = max(len(undemonstrated) // _UNDEMONSTRATED_VIDEOS, 1)
+    spread_out = undemonstrated[1::stride]
+    chosen = spread_out[:_UNDEMONSTRATED_VIDEOS] + demonstrated
+    return chosen[:_VIDEOS]
 
 
 def _film(rollout: Rollout, path: Path) -> Video:

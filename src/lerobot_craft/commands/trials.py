@@ -6,13 +6,14 @@ import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, product
 from pathlib import Path
 from random import Random
 
 import typer
 from pydantic import BaseModel, NonNegativeInt, PositiveFloat, PositiveInt
 
+from lerobot_craft import defaults
 from lerobot_craft.commands.audit import instructions_in
 from lerobot_craft.errors import CraftError
 from lerobot_craft.formats.results import Rate
@@ -22,13 +23,24 @@ from lerobot_craft.report.study import write_findings
 from lerobot_craft.skills.catalogue import Catalogue
 from lerobot_craft.skills.corrections import Corrections
 from lerobot_craft.skills.coverage import operations
+from lerobot_craft.skills.instruction import Instruction, Task
 from lerobot_craft.support.documents import Document, claim
 from lerobot_craft.support.progress import say
 
 _ROLLOUT = (sys.executable, "-m", "lerobot.scripts.lerobot_rollout")
-_OURS = ("--policy.path", "--task", "--duration")
+_SET_FOR_EACH_TRIAL = ("--policy.path", "--task", "--duration")
 _MOST_COMBINATIONS = 1000
-_PAPER = [["Plain fine-tuning", "19/20", "9/60"], ["CRAFT", "19/20", "43/60"]]
+_PAPER_TABLE_3 = {"Plain fine-tuning": ("19/20", "9/60"), "CRAFT": ("19/20", "43/60")}
+"""Successes on demonstrated and undemonstrated instructions."""
+
+_START = " "
+_UNDO = "u"
+_QUIT = "q"
+_SUCCESS = "s"
+_FAILURE = "f"
+_REPEAT = "r"
+
+type _ReadKey = Callable[[], str]
 
 
 class _Protocol(Document):
@@ -42,12 +54,21 @@ class _Protocol(Document):
 
 class Trial(BaseModel):
     policy: int
+    """An index into the protocol's policies."""
     instruction: str
     success: bool | None = None
+    """None until the trial is scored."""
 
 
 class Scores(Document):
     trials: list[Trial]
+
+    def first_unscored(self) -> int | None:
+        return next((index for index, trial in enumerate(self.trials) if trial.success is None), None)
+
+    def rate(self, policy: int, instructions: Sequence[str]) -> Rate:
+        chosen = [trial for trial in self.trials if trial.policy == policy and trial.instruction in instructions]
+        return Rate.of(bool(trial.success) for trial in chosen)
 
 
 def trials(
@@ -57,133 +78,191 @@ def trials(
     *,
     rollout: Sequence[str],
     skills: str | Path | None = None,
-    trials: int = 5,
-    duration: float = 60,
-    seed: int = 0,
+    trials: int = defaults.ROBOT_TRIALS,
+    duration: float = defaults.ROBOT_TRIAL_S,
+    seed: int = defaults.SEED,
     key: Callable[[], str] = typer.getchar,
 ) -> Findings | None:
-    """Returns table 3, or None if the operator stops early; the same call then goes on.
+    """Returns the paper's table 3, or None if the operator stops early. Repeating the call then goes on from there.
 
     `dataset` may be a text file of the demonstrated instructions. `rollout` holds options for `lerobot-rollout`.
+    `key` waits for the operator to press a key, and returns it.
     """
     out = Path(out)
-    if not any(option.startswith(("--robot.type", "--config_path")) for option in rollout):
-        raise CraftError("Name the robot after `--`, as for lerobot-rollout: -- --robot.type=so101_follower ...")
-    if clash := [option for option in rollout if option.partition("=")[0] in _OURS]:
-        raise CraftError(f"{clash[0]} is set for each trial. Leave it out of the options after `--`.")
+    _check_rollout_options(rollout)
     folders = [str(policy_folder(Path(policy)).resolve()) for policy in policies]
     if not folders or len(set(folders)) < len(folders):
         raise CraftError("Give at least one policy, and each only once.")
     instructions = _instructions(dataset, skills)
     protocol = _Protocol.of(policies=folders, instructions=instructions, trials=trials, duration=duration, seed=seed)
     with claim(out, "protocol.json", protocol):
-        file = out / "scores.json"
-        scores = Scores.read(file) if file.exists() else _schedule(protocol)
-        while (number := next((n for n, t in enumerate(scores.trials) if t.success is None), None)) is not None:
-            trial = scores.trials[number]
-            say(f"\nTrial {number + 1} of {len(scores.trials)}: {trial.instruction!r}")
-            choice = _ask(key, "Set the scene. Space starts, U takes back the last score, Q stops.", " uq")
-            if choice == "q":
-                say(f"{number} trials are scored and saved. Repeat the command to go on; the results stay hidden.")
-                return None
-            if choice == "u":
-                scores.trials[max(number - 1, 0)].success = None
-            else:
-                options = (folders[trial.policy], trial.instruction, duration)
-                own = [f"{name}={value}" for name, value in zip(_OURS, options, strict=True)]
-                trial.success = _attempt([*_ROLLOUT, *rollout, *own], out / "rollout.log", key)
-            scores.write(file)
-        findings = _findings(protocol, scores, list(map(str, policies)))
+        scores = _score_all(protocol, rollout, out, key)
+        if scores is None:
+            return None
+        findings = _findings(protocol, scores, [str(policy) for policy in policies])
         findings.write(out / "results.json")
         say(f"The report is {write_findings([findings], out)}")
     return findings
 
 
+def _check_rollout_options(options: Sequence[str]) -> None:
+    if not any(option.startswith(("--robot.type", "--config_path")) for option in options):
+        raise CraftError("Name the robot after `--`, as for lerobot-rollout: -- --robot.type=so101_follower ...")
+    for option in options:
+        name, _, _ = option.partition("=")
+        if name in _SET_FOR_EACH_TRIAL:
+            raise CraftError(f"{option} is set for each trial. Leave it out of the options after `--`.")
+
+
 def _instructions(dataset: str | Path, skills: str | Path | None) -> dict[str, bool]:
-    """One wording for each demonstrated task, and that wording around the entities of each new combination."""
-    catalogue = Catalogue(texts := instructions_in(dataset), Corrections.read(skills))
-    shown = {found.skills: found for found in map(catalogue.resolve, reversed(texts)) if found.skills}
-    coverage = catalogue.coverage(shown.values())
-    new = list(islice(coverage.undemonstrated(), _MOST_COMBINATIONS))
-    if not shown or len(new) == _MOST_COMBINATIONS:
+    """The instructions to try, and whether each is demonstrated.
+
+    A demonstrated task keeps its first wording. A new combination borrows the wording of a demonstrated task.
+    """
+    texts = instructions_in(dataset)
+    catalogue = Catalogue(texts, Corrections.read(skills))
+    # In reverse, so that a task's first wording overwrites its later ones.
+    wording_of_task = {parsed.skills: parsed for parsed in map(catalogue.resolve, reversed(texts)) if parsed.skills}
+    demonstrated = list(wording_of_task.values())
+    new_tasks = list(islice(catalogue.coverage(demonstrated).undemonstrated(), _MOST_COMBINATIONS))
+    if not demonstrated or len(new_tasks) == _MOST_COMBINATIONS:
         raise CraftError(
             f"{dataset} gives no task, or {_MOST_COMBINATIONS} or more new ones. `craft audit` shows them; correct "
             "or exclude some in a --skills file, or give a text file of the instructions that matter."
         )
-    instructions = {found.text: True for found in shown.values()}
-    for task in new:
-        for found in shown.values():
-            same = operations(found.skills) == operations(task)
-            pairs = set(zip((s.entity for s in found.skills), (s.entity for s in task), strict=False))
-            tied_alike = len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})
-            if same and tied_alike and all(a == b or found.mentions.get(a) for a, b in pairs):
-                instructions[found.reworded(task)] = False
+    instructions = {wording.text: True for wording in demonstrated}
+    for task in new_tasks:
+        for wording in demonstrated:
+            if _can_express(wording, task):
+                instructions[wording.reworded(task)] = False
                 break
     return instructions
+
+
+def _can_express(wording: Instruction, task: Task) -> bool:
+    """Whether replacing the names in an instruction can make it ask for `task`."""
+    if operations(wording.skills) != operations(task):
+        return False
+    replacements = {(old.entity, new.entity) for old, new in zip(wording.skills, task, strict=True)}
+    old_entities = {old for old, _ in replacements}
+    new_entities = {new for _, new in replacements}
+    one_to_one = len(replacements) == len(old_entities) == len(new_entities)
+    return one_to_one and all(old == new or wording.mentions.get(old) for old, new in replacements)
 
 
 def _schedule(protocol: _Protocol) -> Scores:
     """Each round holds every pair once, so that drift in the light or the operator falls on all policies alike."""
     rng = Random(protocol.seed)
-    pairs = [(policy, text) for policy in range(len(protocol.policies)) for text in sorted(protocol.instructions)]
-    rounds = (rng.sample(pairs, len(pairs)) for _ in range(protocol.trials))
-    return Scores(trials=[Trial(policy=policy, instruction=text) for one in rounds for policy, text in one])
+    pairs = list(product(range(len(protocol.policies)), sorted(protocol.instructions)))
+    scheduled = []
+    for _ in range(protocol.trials):
+        shuffled = rng.sample(pairs, len(pairs))
+        scheduled += [Trial(policy=policy, instruction=instruction) for policy, instruction in shuffled]
+    return Scores(trials=scheduled)
 
 
-def _ask(key: Callable[[], str], question: str, answers: str) -> str:
+def _score_all(protocol: _Protocol, rollout: Sequence[str], out: Path, key: _ReadKey) -> Scores | None:
+    """Run the trials that have no score yet, saving after each. None if the operator stops early."""
+    file = out / "scores.json"
+    scores = Scores.read(file) if file.exists() else _schedule(protocol)
+    while (index := scores.first_unscored()) is not None:
+        trial = scores.trials[index]
+        say(f"\nTrial {index + 1} of {len(scores.trials)}: {trial.instruction!r}")
+        choice = _ask(key, "Set the scene. Space starts, U takes back the last score, Q stops.", (_START, _UNDO, _QUIT))
+        if choice == _QUIT:
+            say(f"{index} trials are scored and saved. Repeat the command to go on; the results stay hidden.")
+            return None
+        if choice == _UNDO:
+            previous = max(index - 1, 0)
+            scores.trials[previous].success = None
+        else:
+            trial.success = _attempt(_rollout_command(protocol, trial, rollout), out / "rollout.log", key)
+        scores.write(file)
+    return scores
+
+
+def _rollout_command(protocol: _Protocol, trial: Trial, options: Sequence[str]) -> list[str]:
+    return [
+        *_ROLLOUT,
+        *options,
+        f"--policy.path={protocol.policies[trial.policy]}",
+        f"--task={trial.instruction}",
+        f"--duration={protocol.duration}",
+    ]
+
+
+def _ask(key: _ReadKey, question: str, answers: Sequence[str]) -> str:
+    """Wait for one of the keys in `answers`, and ignore all others."""
     say(question)
     with suppress(OSError, EOFError):
-        for pressed in iter(key, ""):
-            if pressed.lower() in answers:
-                return pressed.lower()
+        while pressed := key().lower():
+            if pressed in answers:
+                return pressed
     raise CraftError("No keys can be read. Run this in a terminal; the scores so far are saved.")
 
 
-def _attempt(command: Sequence[str], log: Path, key: Callable[[], str]) -> bool | None:
-    """LeRobot's output names the policy, so it goes to a file. Any answer stops the robot, as Ctrl-C would."""
+def _attempt(command: Sequence[str], log: Path, key: _ReadKey) -> bool | None:
+    """Run one trial. Returns whether it succeeded, or None if it is to be repeated.
+
+    LeRobot's output names the policy, so it goes to a file. Any answer stops the robot, as Ctrl-C would.
+    """
     with log.open("w") as file:
         process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, process_group=0)
     answered = threading.Event()
 
-    def watch() -> None:
+    def announce_the_end() -> None:
         failed = process.wait()
         if not answered.is_set():
             say(f"lerobot-rollout failed; see {log}. Press R." if failed else "Time is up. Give the score.")
 
-    threading.Thread(target=watch, daemon=True).start()
+    threading.Thread(target=announce_the_end, daemon=True).start()
+    question = "Starting the robot. S scores a success, F a failure, R repeats the trial."
     try:
-        answer = _ask(key, "Starting the robot. S scores a success, F a failure, R repeats the trial.", "sfr")
+        answer = _ask(key, question, (_SUCCESS, _FAILURE, _REPEAT))
     finally:
         answered.set()
         process.send_signal(signal.SIGINT)
         status = process.wait()
     if status > 0:
         raise CraftError(
-            f"lerobot-rollout failed, so this trial is not scored. Its reason ends {log}. Mend that, and repeat "
-            "this command to go on. A robot that asks to be calibrated must be, first, with lerobot-calibrate."
+            f"lerobot-rollout failed, so this trial is not scored. The reason is at the end of {log}. Fix it, and "
+            "repeat this command to go on. If the robot asks to be calibrated, run lerobot-calibrate first."
         )
-    if status:
+    if status < 0:  # The signal ended it before LeRobot had begun to handle signals.
         say("The robot had not started yet, so that is not scored.")
-    return None if status or answer == "r" else answer == "s"
+        return None
+    if answer == _REPEAT:
+        return None
+    return answer == _SUCCESS
 
 
 def _findings(protocol: _Protocol, scores: Scores, names: Sequence[str]) -> Findings:
-    def rate(policy: int, texts: Sequence[str]) -> str:
-        return str(Rate.of(bool(t.success) for t in scores.trials if t.policy == policy and t.instruction in texts))
-
-    groups = [[text for text, shown in protocol.instructions.items() if shown == kind] for kind in (True, False)]
-    totals = Section(
-        title="Success",
-        text="In brackets: successes/trials, and Wilson's 95% interval.",
-        header=["Policy", "Demonstrated", "Undemonstrated"],
-        rows=[[name, *(rate(policy, texts) for texts in groups)] for policy, name in enumerate(names)],
-    )
-    totals.rows += [[f"Paper, π0.5 on its own robot: {name}", *figures] for name, *figures in _PAPER]
-    each = Section(title="By instruction", header=["Instruction", "Demonstrated", *names])
-    for text, shown in protocol.instructions.items():
-        each.rows.append([text, "yes" if shown else "no", *(rate(policy, [text]) for policy in range(len(names)))])
     about = (
         f"{protocol.trials} trials of each instruction and policy, of at most {protocol.duration:g} s, shuffled with "
         f"seed {protocol.seed}. The operator scored each without being told the policy."
     )
-    return Findings(study="trials", title="Robot trials (table 3)", protocol=about, sections=[totals, each])
+    sections = [_totals(protocol, scores, names), _by_instruction(protocol, scores, names)]
+    return Findings(study="trials", title="Robot trials (table 3)", protocol=about, sections=sections)
+
+
+def _totals(protocol: _Protocol, scores: Scores, names: Sequence[str]) -> Section:
+    demonstrated = [text for text, is_demonstrated in protocol.instructions.items() if is_demonstrated]
+    undemonstrated = [text for text in protocol.instructions if text not in demonstrated]
+    section = Section(
+        title="Success",
+        text="In brackets: successes/trials, and Wilson's 95% interval.",
+        header=["Policy", "Demonstrated", "Undemonstrated"],
+    )
+    for policy, name in enumerate(names):
+        section.rows.append([name, str(scores.rate(policy, demonstrated)), str(scores.rate(policy, undemonstrated))])
+    for method, figures in _PAPER_TABLE_3.items():
+        section.rows.append([f"Paper, π0.5 on its own robot: {method}", *figures])
+    return section
+
+
+def _by_instruction(protocol: _Protocol, scores: Scores, names: Sequence[str]) -> Section:
+    section = Section(title="By instruction", header=["Instruction", "Demonstrated", *names])
+    for text, is_demonstrated in protocol.instructions.items():
+        rates = [str(scores.rate(policy, [text])) for policy in range(len(names))]
+        section.rows.append([text, "yes" if is_demonstrated else "no", *rates])
+    return section

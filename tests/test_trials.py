@@ -17,6 +17,9 @@ ROBOT = ["--robot.type=stand_in"]
 STAND_IN = """
 import json, signal, sys
 signal.signal(signal.SIGINT, lambda *_: sys.exit(int("--broken" in sys.argv)))
+for word in sys.argv:
+    if word.startswith("--ignore="):
+        signal.signal(getattr(signal, word.removeprefix("--ignore=")), signal.SIG_IGN)
 print(json.dumps(dict(word.partition("=")[::2] for word in sys.argv[1:])), flush=True)
 signal.pause()
 """
@@ -71,6 +74,14 @@ def test_blind_shuffled_saved_after_each_and_summed_as_table_3(bench, capsys):
 def test_a_fault_of_the_robot_is_not_scored(bench):
     with pytest.raises(CraftError, match="not scored"):
         trials(*bench, rollout=[*ROBOT, "--broken"], key=operator(bench[2], 1, []).__next__)
+    assert not (bench[2] / "scores.json").exists()
+
+
+@pytest.mark.parametrize("ignored", [["--ignore=SIGINT"], ["--ignore=SIGINT", "--ignore=SIGTERM"]])
+def test_a_rollout_that_ignores_signals_is_ended_and_not_scored(bench, monkeypatch, ignored):
+    monkeypatch.setattr(trials_command, "_STOPPING_S", 0.2)
+    with pytest.raises(CraftError, match="ended by force"):
+        trials(*bench, rollout=[*ROBOT, *ignored], key=operator(bench[2], 1, []).__next__)
     assert not (bench[2] / "scores.json").exists()
 
 

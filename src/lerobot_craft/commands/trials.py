@@ -30,6 +30,7 @@ from lerobot_craft.support.progress import say
 _ROLLOUT = (sys.executable, "-m", "lerobot.scripts.lerobot_rollout")
 _SET_FOR_EACH_TRIAL = ("--policy.path", "--task", "--duration")
 _MOST_COMBINATIONS = 1000
+_STOPPING_S = 30  # After each signal, for LeRobot to bring the robot home and disconnect.
 _PAPER_TABLE_3 = {"Plain fine-tuning": ("19/20", "9/60"), "CRAFT": ("19/20", "43/60")}
 """Successes on demonstrated and undemonstrated instructions."""
 
@@ -221,8 +222,7 @@ def _attempt(command: Sequence[str], log: Path, key: _ReadKey) -> bool | None:
         answer = _ask(key, question, (_SUCCESS, _FAILURE, _REPEAT))
     finally:
         answered.set()
-        process.send_signal(signal.SIGINT)
-        status = process.wait()
+        status = _stop(process, log)
     if status > 0:
         raise CraftError(
             f"lerobot-rollout failed, so this trial is not scored. The reason is at the end of {log}. Fix it, and "
@@ -234,6 +234,23 @@ def _attempt(command: Sequence[str], log: Path, key: _ReadKey) -> bool | None:
     if answer == _REPEAT:
         return None
     return answer == _SUCCESS
+
+
+def _stop(process: subprocess.Popen, log: Path) -> int:
+    """Interrupt the rollout, and return its exit status. One that goes on is terminated, and at last killed."""
+    process.send_signal(signal.SIGINT)
+    with suppress(subprocess.TimeoutExpired):
+        return process.wait(_STOPPING_S)
+    say("lerobot-rollout has not stopped, so it is being terminated.")
+    process.terminate()
+    with suppress(subprocess.TimeoutExpired):
+        process.wait(_STOPPING_S)
+    process.kill()  # This does nothing to a process that has ended.
+    process.wait()
+    raise CraftError(
+        f"lerobot-rollout did not stop when asked and was ended by force, so this trial is not scored. See {log}. "
+        "Check that the robot is still, and repeat this command to go on."
+    )
 
 
 def _findings(protocol: _Protocol, scores: Scores, names: Sequence[str]) -> Findings:

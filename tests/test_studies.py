@@ -1,4 +1,6 @@
 import json
+import shutil
+from pathlib import Path
 from random import Random
 from types import SimpleNamespace
 
@@ -9,6 +11,7 @@ from helpers import edit_json, run, snapshot
 from playwright.sync_api import expect
 
 from lerobot_craft import CraftError, reproduce
+from lerobot_craft.commands.reproduce import STUDIES as ALL_STUDIES
 from lerobot_craft.formats.results import Rate
 from lerobot_craft.formats.tables import Measure
 from lerobot_craft.sim.interface import get_benchmark
@@ -99,6 +102,30 @@ def test_a_full_size_study_has_the_papers_settings():
         (20_000, 10, 32, 48),
         (20_000, 10, 18, 32),
     ]
+
+
+@pytest.mark.parametrize(
+    ("release", "without", "select", "phrases"),
+    [
+        (None, [], "pick-place", ["has a person's habits", "on demonstrated combinations"]),
+        ("0.2.0", ["all"], "pick-place:all", ["none of a person's habits", "on all combinations"]),
+    ],
+)
+def test_a_folder_records_and_selects_as_its_protocol_says(tmp_path, monkeypatch, release, without, select, phrases):
+    if release:
+        shutil.copy(Path(__file__).parent / "released" / release / "study.json", tmp_path)
+    options = {}
+    for command in ("collect", "segment", "train"):
+        monkeypatch.setattr(f"lerobot_policy_craft.studies.folder.{command}", lambda *_, **given: options.update(given))
+
+    def train_one_run(runner):
+        runner.train([runner.run_spec("pick-place", "ft")])
+        return []
+
+    monkeypatch.setitem(ALL_STUDIES, "main", ALL_STUDIES["main"]._replace(run=train_one_run))
+    protocol = reproduce("main", tmp_path).protocol
+    assert (options["without"], options["select"]) == (without, select)
+    assert all(phrase in protocol for phrase in phrases)
 
 
 def test_mean_and_spread_over_seeds():

@@ -79,7 +79,7 @@ def reproduce(
     sizes = {"scenes": scenes, "trials": trials, "seeds": seeds}
     setup = Setup.sized(backbone, base, tiny, preset, seed, smoke, sizes, settings)
     if (root / SETUP_FILE).is_file():
-        setup.defaults = Setup.read(root / SETUP_FILE).defaults
+        setup = setup.continuing(Setup.read(root / SETUP_FILE))
     _check(setup, study, benchmarks, methods, policies)
 
     with claim(root, SETUP_FILE, setup), workers(_worker_count(setup)) as run_jobs:

@@ -9,7 +9,7 @@ from lerobot_craft.commands.segment import segment
 from lerobot_craft.commands.train import VALIDATION_SCENES, train
 from lerobot_craft.corpus.corpus import Corpus
 from lerobot_craft.data.dataset import Dataset
-from lerobot_craft.formats.runs import HISTORY_FILE, POLICY, History, kept_policy
+from lerobot_craft.formats.runs import HISTORY_FILE, POLICY, RUN_FILE, History, RunRecord, kept_policy
 from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.support.files import atomic
 from lerobot_craft.support.progress import progress
@@ -33,6 +33,10 @@ class RunSpec:
     @property
     def name(self) -> str:
         return "_".join([self.method, *(f"{name}={value}" for name, value in self.settings)])
+
+    @property
+    def is_vision_only(self) -> bool:
+        return self.method == "vision-only"
 
 
 @dataclass(frozen=True)
@@ -88,14 +92,15 @@ class StudyFolder:
         dataset = self.dataset_path(benchmark)
         labels = self.labels_path(benchmark)
         if not dataset.exists():
-            collect(benchmark, dataset, scenes=setup.scenes, seed=setup.seed, image_size=setup.image_size)
+            without = [] if setup.habits else ["all"]
+            collect(
+                benchmark, dataset, scenes=setup.scenes, seed=setup.seed, image_size=setup.image_size, without=without
+            )
         if not labels.exists():
             segment(dataset, labels)
 
     def train(self, run: RunSpec) -> None:
         setup = self.setup
-        # A vision-only policy cannot follow an instruction, so its success says nothing of its checkpoints.
-        is_vision_only = run.method == "vision-only"
         train(
             self.dataset_path(run.benchmark),
             self.run_path(run),
@@ -104,10 +109,20 @@ class StudyFolder:
             tiny=setup.tiny,
             preset=setup.preset,
             labels=self.labels_path(run.benchmark),
-            select="held-out" if is_vision_only or setup.is_smoke_test else run.benchmark,
-            keep_checkpoints=not is_vision_only,
+            select=self._select(run),
+            keep_checkpoints=not run.is_vision_only,
             **setup.overrides(run.benchmark, dict(run.settings, method=run.method)),
         )
+
+    def _select(self, run: RunSpec) -> str:
+        """The run's `--select`. One that was interrupted can only go on with the value that it began with."""
+        record = self.run_path(run) / RUN_FILE
+        if record.is_file():
+            return RunRecord.read(record).select
+        # A vision-only policy cannot follow an instruction, so its success says nothing of its checkpoints.
+        if run.is_vision_only or self.setup.is_smoke_test:
+            return "held-out"
+        return f"{run.benchmark}:all" if self.setup.selects_on_undemonstrated else run.benchmark
 
     def evaluate(self, policy: PolicySpec, split: str, seed: int) -> None:
         """Roll the policy out, and write the result to `evaluation_path`."""

@@ -15,6 +15,7 @@ from lerobot_policy_craft.training.recipe import Recipe, make_recipe
 SETUP_FILE = "study.json"
 
 _CHOSEN_BY_THE_STUDY = {"method", "adapt", "seed"}
+_FIXED_WHEN_BEGUN = {"defaults", "habits", "selects_on_undemonstrated"}
 _FROM_THE_DATASET = {"chunk_size", "executed_steps"}
 
 _SMALL_SIZES = {"scenes": 300, "image_size": 64}
@@ -50,13 +51,23 @@ class Setup(Document):
     """The fields of the recipe that the user, or the study's size, sets for every run."""
     defaults: dict[str, Any] = {}
     """The recipe as it was when the folder was begun, so that all its runs are trained alike."""
+    habits: bool = True
+    """Whether the scripted demonstrator has a person's habits."""
+    selects_on_undemonstrated: bool = False
+    """Whether undemonstrated combinations count in choosing a checkpoint, as they did up to release 0.2.0."""
 
     @model_validator(mode="after")
     def _migrate(self) -> Self:
         if self.version < 3:
             self.defaults = unwritten_settings(self.version, self.backbone, self.tiny)
+            self.habits = False
+            self.selects_on_undemonstrated = True
             self.version = 3
         return self
+
+    def continuing(self, begun: "Setup") -> "Setup":
+        """This setup for a folder that was begun under `begun`. What no option sets stays as it was then."""
+        return self.model_copy(update=begun.model_dump(include=_FIXED_WHEN_BEGUN))
 
     @classmethod
     def sized(
@@ -147,12 +158,22 @@ class Setup(Document):
     def _describe_training(self) -> str:
         model = f"{self.backbone} (tiny)" if self.tiny else self.backbone
         start = self.base or ("its public base" if self.large else "random weights")
-        chosen_on = "held-out episodes" if self.is_smoke_test else "validation scenes"
+        if self.habits:
+            habits = "The script has a person's habits, such as waits, missed grasps and a return to rest."
+        else:
+            habits = "The script has none of a person's habits: it never waits, misses a grasp or returns to rest."
         return (
             f"{model} from {start}, trained for {self.shared_recipe.steps} steps with seed {self.seed} on scripted "
-            f"demonstrations in {self.scenes} scenes, at {self.image_size} pixels. "
-            f"Checkpoints are chosen on {chosen_on}."
+            f"demonstrations in {self.scenes} scenes, at {self.image_size} pixels. {habits} "
+            f"Checkpoints are chosen on {self._describe_selection()}."
         )
+
+    def _describe_selection(self) -> str:
+        if self.is_smoke_test:
+            return "held-out episodes"
+        if self.selects_on_undemonstrated:
+            return "all combinations in validation scenes, which flatters the undemonstrated figures"
+        return "demonstrated combinations in validation scenes"
 
 
 def _usual_sizes_and_settings(is_large: bool, tiny: bool, smoke: bool) -> tuple[Mapping[str, Any], Mapping[str, Any]]:

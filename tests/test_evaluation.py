@@ -6,7 +6,7 @@ from helpers import PICK_AND_PLACE
 from scipy.stats import binomtest
 from upstream import CAMERAS, make_upstream
 
-from lerobot_craft import CraftError, evaluate, probe
+from lerobot_craft import CraftError, collect, evaluate, probe, train
 from lerobot_craft.commands.report import write_report
 from lerobot_craft.data.dataset import Dataset
 from lerobot_craft.data.writer import DatasetWriter, Take
@@ -129,6 +129,16 @@ def test_the_probe_keeps_to_held_out_episodes_and_draws_its_page(trained, demons
     assert page.locator("tr").count() == 9 and page.evaluate("document.images[0].naturalWidth") > 0
     seen = min(set(range(48)) - set(held_out))
     assert not probe(trained, demonstrations, out=tmp_path / "probe.html", frames=1, episodes=[seen]).held_out
+
+
+def test_the_probe_takes_all_of_a_runs_datasets_or_just_one(tmp_path):
+    collect("so101", tmp_path / "data", scenes=2, image_size=16, fumbles=0)
+    train(tmp_path / "data", tmp_path / "run", method="ft", steps=5, checkpoints=1, held_out=0.5)
+    everything = probe(tmp_path / "run", tmp_path / "data", frames=1)
+    assert (everything.episodes_note, len(everything.skills)) == ("3 held-out episodes", 6)
+    one = probe(tmp_path / "run" / "policy", tmp_path / "data" / "red-cube-bowl", out=tmp_path / "one.html", frames=1)
+    assert (one.held_out, [row.skill.entity for row in one.skills]) == (True, ["red cube", "bowl"])
+    assert all(row.current > 0 for row in one.skills)
 
 
 def test_the_probe_takes_lerobots_own_policies(demonstrations, tmp_path, monkeypatch):

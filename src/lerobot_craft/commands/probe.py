@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -15,10 +16,13 @@ from lerobot_craft.formats.results import Probe, ProbeRow
 from lerobot_craft.formats.runs import HISTORY_FILE, History, stored_labels
 from lerobot_craft.report.figures import action_fans
 from lerobot_craft.report.html import require_replaceable, write_page
+from lerobot_craft.skills.catalogue import Catalogue
+from lerobot_craft.skills.coverage import Coverage
 from lerobot_craft.skills.instruction import Skill
 from lerobot_craft.support.progress import progress
 from lerobot_policy_craft.evaluation.predictor import Distances, Predictor
 from lerobot_policy_craft.evaluation.probe_frames import ProbeFrame, choose_frames, held_out_or_all
+from lerobot_policy_craft.modeling_craft import CraftPolicy
 from lerobot_policy_craft.runtime.actor import Actor
 
 _PAGE = "probe.html"
@@ -43,17 +47,20 @@ def probe(
     policy = Path(run)
     if frames < 1:
         raise CraftError("Give at least 1 frame for each skill.")
-    history = _history(policy)
+    run_folder = _run_folder(policy)
+    history = History.read(run_folder / HISTORY_FILE) if run_folder else None
     page = Path(out) if out else _default_page(policy)
     require_replaceable(page)
 
     corrections = history.corrections if history and not skills else skills
-    known_labels = stored_labels(policy) if history else []
+    known_labels = stored_labels(run_folder) if run_folder else []
     corpus = Corpus.read(Dataset(dataset), labels, corrections, skip=None, known=known_labels)
     recordings = _choose_recordings(corpus, episodes, history)
+    actor = Actor.load(policy)
+    corpus, coverage = _among_the_trained_tasks(corpus, actor)
     rng = Random(seed)
-    probe_frames = choose_frames(corpus, recordings, frames, rng)
-    predictor = Predictor(Actor.load(policy), corpus, seed)
+    probe_frames = choose_frames(corpus, recordings, frames, rng, coverage=coverage)
+    predictor = Predictor(actor, corpus, seed)
 
     rows = _measure(predictor, probe_frames, rng)
     scores = _scores_by_operation(rows)
@@ -71,17 +78,36 @@ def probe(
     return result
 
 
-def _history(policy: Path) -> History | None:
+def _run_folder(policy: Path) -> Path | None:
     """`policy` may be a run, the policy folder inside one, or a policy that has no run."""
     for folder in (policy, policy.parent):
         if (folder / HISTORY_FILE).is_file():
-            return History.read(folder / HISTORY_FILE)
+            return folder
     return None
 
 
 def _default_page(policy: Path) -> Path:
     is_a_run = (policy / HISTORY_FILE).is_file()
     return policy / _PAGE if is_a_run else Path(_PAGE)
+
+
+def _among_the_trained_tasks(corpus: Corpus, actor: Actor) -> tuple[Corpus, Coverage]:
+    """The corpus, and the combinations from which its counterfactuals come.
+
+    If it holds only tasks that the policy trained on, they are all of those, with entities named as in training.
+    Otherwise a dataset of a single task would have no other entity to name.
+    """
+    policy = actor.policy
+    if not isinstance(policy, CraftPolicy):
+        return corpus, corpus.coverage
+    texts = policy.config.instructions
+    catalogue = Catalogue([*corpus.catalogue.instructions, *texts], corpus.catalogue.corrections)
+    trained = policy.phrasebook.instructions if policy.phrasebook else [catalogue.resolve(text) for text in texts]
+    trained_tasks = {instruction.skills for instruction in trained}
+    renamed = replace(corpus, catalogue=catalogue)
+    if not trained_tasks.issuperset(renamed.coverage.demonstrated):
+        return corpus, corpus.coverage  # These may be other scenes, which lack the trained entities.
+    return renamed, catalogue.coverage([*renamed.instructions, *trained])
 
 
 def _choose_recordings(corpus: Corpus, episodes: Collection[int], history: History | None) -> list[Recording]:

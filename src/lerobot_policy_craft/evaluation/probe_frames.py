@@ -54,10 +54,18 @@ def held_out_or_all(corpus: Corpus, history: History | None) -> list[Recording]:
 
 
 def choose_frames(
-    corpus: Corpus, recordings: Sequence[Recording], per_skill: int, rng: Random, share: float = 0.5
+    corpus: Corpus,
+    recordings: Sequence[Recording],
+    per_skill: int,
+    rng: Random,
+    share: float = 0.5,
+    coverage: Coverage | None = None,
 ) -> list[ProbeFrame]:
-    """Frames from the first `share` of the way to each skill's target. Later, the arm has no choice left to make."""
-    executions = _executions_with_a_choice(corpus, recordings)
+    """Frames from the first `share` of the way to each skill's target. Later, the arm has no choice left to make.
+
+    The other entities come from `coverage`, which defaults to the corpus's own.
+    """
+    executions = _executions_with_a_choice(corpus, recordings, coverage or corpus.coverage)
     if not executions:
         raise CraftError("No episode has a labelled skill whose entity could be another. Run `craft audit` to see why.")
     skills = rng.sample(list(executions), min(len(executions), _MOST_SKILLS))
@@ -68,11 +76,13 @@ def choose_frames(
     return frames
 
 
-def _executions_with_a_choice(corpus: Corpus, recordings: Sequence[Recording]) -> dict[Skill, list[_Execution]]:
+def _executions_with_a_choice(
+    corpus: Corpus, recordings: Sequence[Recording], coverage: Coverage
+) -> dict[Skill, list[_Execution]]:
     executions = defaultdict(list)
     for recording in recordings:
         for stretch in corpus.stretches[recording.episode.index]:
-            if counterfactuals := _counterfactuals(stretch, corpus.coverage):
+            if counterfactuals := _counterfactuals(stretch, coverage):
                 executions[stretch.skill].append(_Execution(recording, stretch, counterfactuals))
     return executions
 

@@ -1,9 +1,12 @@
 """The stretches that episodes are cut into."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lerobot_craft.skills.instruction import Instruction, Skill
+
+_CLOSING_IN = 0.45  # Of the work on the way to a target.
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,12 @@ class Stretch:
     """Which of the instruction's skills this is."""
     target: int = -1
     """For an execution, the frame in which the arm grasps, lets go or turns back."""
+
+    @property
+    def closing_in(self) -> Sequence[int]:
+        """The last of the frames that lead to the target. None at all without a target."""
+        approach = bisect_right(self.frames, self.target)
+        return self.frames[int((1 - _CLOSING_IN) * approach) : approach]
 
     @property
     def skill(self) -> Skill:

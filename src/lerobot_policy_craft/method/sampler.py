@@ -22,6 +22,7 @@ class Sampling(Protocol):
     batch_size: int
     samples_per_skill: int
     negatives: int
+    near_target: float
 
     @property
     def weights(self) -> dict[str, float]: ...
@@ -71,7 +72,10 @@ class Sampler:
 
     def row(self, stretch: Stretch, rng: Random) -> Row:
         text = self._method.wording(stretch.instruction, stretch.step)
-        return Row(rng.choice(stretch.frames), stretch, [text])
+        frames = stretch.frames
+        if self._recipe.near_target and rng.random() < self._recipe.near_target:
+            frames = stretch.closing_in or frames
+        return Row(rng.choice(frames), stretch, [text])
 
     def feeds(self) -> set[str]:
         """The paper's terms for which this data has examples."""

@@ -34,6 +34,7 @@ class Batches:
     backbone: Backbone
     device: torch.device
     relative: RelativeActions | None = None
+    pose_noise: float = 0.0
 
     def assemble(self, draw: Draw, rng: Random, extension: Extension | None = None) -> Batch:
         chunk = self.backbone.spec.chunk_size
@@ -47,7 +48,7 @@ class Batches:
         within = valid & (window < [[row.stretch.span.stop] for row in draw.rows])
         generator = torch.Generator().manual_seed(rng.getrandbits(SEED_BITS))
         return Batch(
-            observation=Observation(images, state.to(self.device)),
+            observation=Observation(images, self._blurred(state, generator).to(self.device)),
             instructions=[row.instructions for row in draw.rows] + [[text] for text in added.instructions],
             actions=self._chunks(self.timeline.actions[window], state[: len(numbers)]),
             valid=self._mask(valid),
@@ -59,6 +60,13 @@ class Batches:
             preserving=draw.preserving,
             lessons=[self._lesson(term, targets, state) for term, targets in added.targets.items()],
         )
+
+    def _blurred(self, state: Tensor, generator: torch.Generator) -> Tensor:
+        """With noise on the arm's pose. Offsets are still measured from the true one."""
+        if not (self.relative and self.pose_noise):
+            return state
+        noise = self.pose_noise * torch.randn(state.shape, generator=generator)
+        return torch.where(self.relative.follows.any(dim=1), state + noise, state)
 
     def _lesson(self, term: str, targets: Targets, state: Tensor) -> Lesson:
         rows = [row for row, _ in targets.sources]

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 
@@ -66,6 +67,7 @@ class Trainer:
             self.backbone,
             accelerator.device,
             policy.relative,
+            plan.recipe.pose_noise,
         )
 
     def _new_history(self, policy: CraftPolicy) -> History:
@@ -172,11 +174,12 @@ class Trainer:
         """Minus the squared error of sampled chunks on held-out episodes, with the same frames and noise each time."""
         rng = Random(0)
         stretches = [stretch for episode in self.plan.held_out.values() for stretch in episode]
+        batches = replace(self.batches, pose_noise=0)
         errors: list[Tensor] = []
         while len(errors) * self.plan.recipe.batch_size < _HELD_OUT_FRAMES:
             chosen = rng.choices(stretches, [len(s.frames) for s in stretches], k=self.plan.recipe.batch_size)
             rows = [self.plan.sampler.row(stretch, rng) for stretch in chosen]
-            batch = self.batches.assemble(Draw(rows), rng)
+            batch = batches.assemble(Draw(rows), rng)
             sampled = sample(self.backbone, batch.observation, [row.instructions[0] for row in rows], batch.noise)
             errors.append((sampled - batch.actions)[batch.valid].square().mean())
         return -torch.stack(errors).mean().item()

@@ -1,6 +1,5 @@
 """What a run computes on, and in which precision."""
 
-import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -16,30 +15,41 @@ def choose_device() -> torch.device:
 
 
 def fastest_precision(device: torch.device) -> str:
-    """Without instructions for it, bf16 is emulated and far slower. Timing both would let a busy machine choose."""
+    """`bf16` on a device that has instructions for it, and otherwise `fp32`, since emulated bf16 is far slower.
+
+    The two are not timed, because the choice would then depend on how busy the machine is.
+    """
+    return "bf16" if _has_bf16(device) else "fp32"
+
+
+def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    in_use = device.type == "cpu" and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    return "bf16" if in_use and torch.cpu._is_avx512_bf16_supported() else "fp32"
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    if device.type == "cpu":
+        return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+    return False
 
 
 @contextmanager
 def arithmetic(device: torch.device, bf16: bool, cache: bool = True) -> Iterator[None]:
-    with torch.autocast(device.type, torch.bfloat16, bf16, cache_enabled=cache), attention(device):
+    """The setting for a training step's forward pass. With `cache`, autocast keeps its bf16 copies of the weights."""
+    with torch.autocast(device.type, torch.bfloat16, enabled=bf16, cache_enabled=cache), attention(device):
         yield
 
 
 def inference(device: torch.device) -> AbstractContextManager:
-    """bf16 on a GPU that has it. A processor's results stay the same from one machine to the next."""
-    fast = device.type == "cuda" and fastest_precision(device) == "bf16"
-    return torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if fast else nullcontext()
+    """bf16 on a GPU that has it. A CPU stays in fp32, so that its results are the same on every machine."""
+    if device.type == "cuda" and _has_bf16(device):
+        return torch.autocast("cuda", torch.bfloat16, cache_enabled=False)
+    return nullcontext()
 
 
 @contextmanager
 def attention(device: torch.device) -> Iterator[None]:
-    """On a processor, the fused kernel's backward pass takes several times as long as plain matrix products.
+    """On a CPU, compute attention with plain matrix products: the fused kernel's backward pass is far slower.
 
-    Those would be done in fp32 whatever their inputs, but for a switch that is named after CUDA and serves all devices.
+    PyTorch does those products in fp32 whatever their inputs, unless a switch is set. The switch is named after CUDA,
+    but it serves all devices.
     """
     if device.type != "cpu":
         yield
@@ -54,19 +64,17 @@ def attention(device: torch.device) -> Iterator[None]:
 
 
 def describe(device: torch.device, processes: int) -> str:
+    """The hardware in one line, to stand beside a timing."""
     if device.type == "cuda":
         return f"{processes} x {torch.cuda.get_device_name(device)}"
+    in_use = f"{processes * torch.get_num_threads()} thread(s)" if device.type == "cpu" else device.type
+    return f"{_cpu_name()}, {in_use}, {platform.system()}"
+
+
+def _cpu_name() -> str:
     info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    name = next((line.split(":")[1].strip() for line in lines if line.startswith("model name")), platform.machine())
-    unit = f"{processes * torch.get_num_threads()} thread(s)" if device.type == "cpu" else device.type
-    return f"{name}, {unit}, {platform.system()}"
-
-
-def reuse_freed_memory() -> None:
-    """Stop glibc handing each step's tensors back to the kernel, which then has to clear them for the next step."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3  # From malloc.h.
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 1 << 30)
-        libc.mallopt(mmap_threshold, 32 << 20)
+    if info.exists():
+        for line in info.read_text().splitlines():
+            if line.startswith("model name"):
+                return line.split(":")[1].strip()
+    return platform.machine()

@@ -61,7 +61,6 @@ def bench(
             if not names:
                 raise CraftError(f"{name} needs the {extra} extra. Install it: see docs/speed.md.")
             say(f"Leaving out {name}, which needs the {extra} extra.")
-    hardware.reuse_freed_memory()
     machine, rows = hardware.describe(torch.device("cuda" if torch.cuda.is_available() else "cpu"), 1), []
     for name in names:
         for size in sizes:

@@ -163,7 +163,7 @@ def test_an_instruction_is_never_cut(name):
         backbone.check(backbone.spec, backbone.tokenizer, [text])
     with pytest.raises(CraftError, match="tokens"):
         backbone.encode(observe(1), [[text]])
-    with pytest.raises(CraftError, match="action of 1 to 32"):
+    with pytest.raises(CraftError, match="1 to 32 action dimensions"):
         backbone.check(replace(backbone.spec, action_dim=33), backbone.tokenizer, TEXTS)
 
 

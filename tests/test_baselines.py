@@ -18,7 +18,7 @@ from lerobot_craft.formats.runs import History
 from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.skills.instruction import tidy
 from lerobot_craft.skills.labels import Labels
-from lerobot_policy_craft.backbones.nano import Nano
+from lerobot_policy_craft.backbones.builtin.nano import Nano
 from lerobot_policy_craft.method.registry import get_method
 from lerobot_policy_craft.runtime.actor import Actor
 

@@ -15,8 +15,9 @@ from transformers import (
     SmolVLMConfig,
 )
 
-from lerobot_policy_craft.backbones import backbone_class, groot_sources
-from lerobot_policy_craft.backbones.smolvla import save_vlm_description
+from lerobot_policy_craft.backbones import backbone_class
+from lerobot_policy_craft.backbones.builtin.groot import sources as groot_sources
+from lerobot_policy_craft.backbones.builtin.smolvla import save_vlm_description
 
 CAMERAS = ["observation.images.a", "observation.images.b"]
 SIZES = {"observation.state": 5, "action": 3}
@@ -80,7 +81,7 @@ def _groot(name, folder, monkeypatch):
     from lerobot.policies.groot import processor_groot
     from lerobot.policies.groot.groot_n1_7 import GR00TN17, GR00TN17Config
 
-    tokenizer, vlm = character_tokenizer([*groot_sources.MARKS, "<|video_pad|>"]), folder / "Qwen" / "Qwen3-VL"
+    tokenizer, vlm = character_tokenizer([*groot_sources.SPECIAL_TOKENS, "<|video_pad|>"]), folder / "Qwen" / "Qwen3-VL"
     qwen = groot_sources.tiny_qwen(128)
     qwen["vision_config"]["patch_size"] = 16
     marks = {"image": "image_pad", "video": "video_pad", "vision_start": "vision_start", "vision_end": "vision_end"}

@@ -7,6 +7,7 @@ from lerobot.configs import NormalizationMode, PreTrainedConfig
 from lerobot.optim import AdamWConfig
 from lerobot.policies.rtc.configuration_rtc import RTCConfig
 
+from lerobot_craft import defaults
 from lerobot_craft.errors import CraftError
 from lerobot_policy_craft.backbones.seam import Spec
 
@@ -17,11 +18,15 @@ FORMAT_VERSION = 3
 @PreTrainedConfig.register_subclass("craft")
 @dataclass
 class CraftConfig(PreTrainedConfig):
+    """`craft train` fills this in from its recipe. The values here are placeholders, and no run's defaults."""
+
     format_version: int = FORMAT_VERSION
-    backbone: str = "nano"
-    method: str = "craft-plus"
+    backbone: str = defaults.BACKBONE
+    method: str = ""
+    """The method that trained it."""
     adapt: str = "full"
     architecture: dict[str, Any] = field(default_factory=dict)
+    """The backbone's own sizes and switches: see `seam.Architecture`."""
     skill_queries: int = 2
     state_queries: int = 2
     chunk_size: int = 10
@@ -30,8 +35,9 @@ class CraftConfig(PreTrainedConfig):
     camera_slots: dict[str, str] = field(default_factory=dict)
     """Each camera in the order that the model reads them, with the base model's name for that place."""
     instructions: list[str] = field(default_factory=list)
-    """Those that it was trained on, and their skills, to warn when it is asked for something else."""
+    """The instructions that it was trained on. The policy warns when it is asked for something else."""
     skills: list[list[str]] = field(default_factory=list)
+    """The skills in those instructions, each as an operation and an entity."""
     phrasebook: dict[str, Any] | None = None
     """From `Phrasebook.to_json`. With None, the policy reads every instruction as it stands."""
     data: str = ""
@@ -41,7 +47,7 @@ class CraftConfig(PreTrainedConfig):
     calibration: dict[str, Any] | None = None
     """For a method that chooses what the model reads: see `Method.calibrate`."""
     relative_actions: dict[str, list] | None = None
-    """For a model that names offsets from the arm's pose: see `RelativeActions`."""
+    """For a model that predicts offsets from the arm's pose: see `RelativeActions`."""
     guidance: float | None = None
     """CAG-VA's strength, for a policy from `craft guide`."""
     normalization_mapping: dict[str, NormalizationMode] = field(default_factory=dict)
@@ -62,7 +68,8 @@ class CraftConfig(PreTrainedConfig):
     @property
     def spec(self) -> Spec:
         self.validate_features()
-        state, action = self.robot_state_feature, self.action_feature
+        state = self.robot_state_feature
+        action = self.action_feature
         assert action is not None
         return Spec(
             cameras=len(self.image_features),
@@ -79,6 +86,7 @@ class CraftConfig(PreTrainedConfig):
             raise CraftError("Make a CRAFT policy with `craft train`, then give LeRobot --policy.path=RUN/policy.")
 
     def get_optimizer_preset(self) -> AdamWConfig:
+        """For `lerobot-train` alone. `craft train` takes its optimiser's settings from the recipe."""
         return AdamWConfig(lr=2.5e-5, grad_clip_norm=1.0)
 
     def get_scheduler_preset(self) -> None:

@@ -22,31 +22,28 @@ from lerobot_craft.skills.phrasebook import Phrasebook
 from lerobot_policy_craft import hardware
 from lerobot_policy_craft.backbones import backbone_class, sampling
 from lerobot_policy_craft.backbones.seam import Field, Observation, Source
+from lerobot_policy_craft.backbones.words import TOKENIZER_FILE
 from lerobot_policy_craft.configuration_craft import CraftConfig
-from lerobot_policy_craft.method.losses import Batch, losses
+from lerobot_policy_craft.method.batch import Batch
+from lerobot_policy_craft.method.losses import losses
 from lerobot_policy_craft.method.registry import get_method
 from lerobot_policy_craft.relative import RelativeActions
 
 logger = logging.getLogger(__name__)
-_TOKENIZER_FILE = "tokenizer.json"
-
-
-def _tokenizer(config: CraftConfig) -> Tokenizer:
-    saved = str(config.pretrained_path)
-    if Path(saved).is_dir():
-        return Tokenizer.from_buffer(Path(saved, _TOKENIZER_FILE).read_bytes())
-    return Tokenizer.from_file(hf_hub_download(saved, _TOKENIZER_FILE, revision=config.pretrained_revision))
 
 
 class CraftPolicy(PreTrainedPolicy):
+    """It takes and gives normalised values. A `batch` is LeRobot's dictionary, with the instructions under `task`."""
+
     config_class = CraftConfig
     name = "craft"
     config: CraftConfig
 
     def __init__(self, config: CraftConfig, source: Source | None = None, **_: Any) -> None:
-        """Starts from `source`. Without one, this is the shell into which LeRobot loads a saved policy."""
+        """Starts from `source`. Without one, this is an empty model into which LeRobot loads a saved policy."""
         super().__init__(config)
-        self.backbone = backbone_class(config.backbone)(config.spec, source.tokenizer if source else _tokenizer(config))
+        backbone_type = backbone_class(config.backbone)
+        self.backbone = backbone_type(config.spec, source.tokenizer if source else _saved_tokenizer(config))
         if source and source.base:
             self.backbone.load_base(source.base)
         self.backbone.adapt(config.adapt)
@@ -55,13 +52,13 @@ class CraftPolicy(PreTrainedPolicy):
         self._method = None if config.calibration is None else get_method(config.method)
         self.remembers = bool(self._method and self._method.remembers)
         self.phrasebook = None if config.phrasebook is None else Phrasebook.from_json(config.phrasebook)
-        self._readings: dict[str, str] = {}
+        self._wordings: dict[str, str] = {}
         self.init_rtc_processor()
         self.reset()
 
     def _save_pretrained(self, save_directory: Path) -> None:
         super()._save_pretrained(save_directory)
-        self.backbone.tokenizer.save(str(save_directory / _TOKENIZER_FILE))
+        self.backbone.tokenizer.save(str(save_directory / TOKENIZER_FILE))
 
     def supports_rtc(self) -> bool:
         return True
@@ -72,7 +69,7 @@ class CraftPolicy(PreTrainedPolicy):
 
     @classmethod
     def from_pretrained(cls, pretrained_name_or_path: Any, *, strict: bool = True, **kwargs: Any) -> Self:
-        """Strict, where LeRobot's default would leave a missing tensor random."""
+        """Loading is strict by default. LeRobot's default would leave a missing tensor random."""
         return super().from_pretrained(pretrained_name_or_path, strict=strict, **kwargs)
 
     def get_optim_params(self) -> Iterator[nn.Parameter]:
@@ -86,15 +83,25 @@ class CraftPolicy(PreTrainedPolicy):
     def forward(self, batch: dict[str, Any]) -> tuple[Tensor, dict[str, float]]:
         """The flow-matching loss alone. CRAFT's other terms need the batches that `craft train` builds."""
         observation = self.observation(batch)
-        actions = self.relative.offsets(batch[ACTION], observation.state) if self.relative else batch[ACTION]
-        valid = ~batch.get("action_is_pad", torch.zeros_like(actions[..., 0], dtype=torch.bool))
-        time = self.backbone.flow_time(torch.rand(len(actions), device=actions.device))
-        instructions = [[self._read(text)] for text in batch["task"]]
-        flow = Batch(observation, instructions, actions, valid, valid, self.noise(len(actions)), time)
-        loss = losses(self.backbone, flow)["flow"]
+        actions = batch[ACTION]
+        if self.relative:
+            actions = self.relative.offsets(actions, observation.state)
+        no_padding = actions.new_zeros(actions.shape[:2], dtype=torch.bool)
+        valid = ~batch.get("action_is_pad", no_padding)
+        flow_batch = Batch(
+            observation=observation,
+            instructions=[[self._wording(text)] for text in batch["task"]],
+            actions=actions,
+            valid=valid,
+            within=valid,
+            time=self.backbone.flow_time(torch.rand(len(actions), device=actions.device)),
+            noise=self.noise(len(actions)),
+        )
+        loss = losses(self.backbone, flow_batch)["flow"]
         return loss, {"flow": loss.item()}
 
     def noise(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        """(count, chunk, action_width), drawn on the CPU so that a seed gives the same noise on every device."""
         shape = (count, self.config.chunk_size, self.backbone.action_width)
         return torch.randn(shape, generator=generator).to(next(self.parameters()).device)
 
@@ -108,6 +115,7 @@ class CraftPolicy(PreTrainedPolicy):
         execution_horizon: int | None = None,
         **_: Any,
     ) -> Tensor:
+        """A (batch, chunk, action_dim) chunk. The last three arguments are those of real-time chunking."""
         return self.sample(
             batch,
             self._instructions(batch),
@@ -120,34 +128,35 @@ class CraftPolicy(PreTrainedPolicy):
         )
 
     @torch.no_grad()
-    def sample(self, batch: dict[str, Any], instructions: list[str], noise: Tensor | None, **guidance: Any) -> Tensor:
-        """A chunk under any instructions at all, even blank ones."""
-        instructions = [self._read(text) for text in instructions]
-        noise = self.noise(len(instructions)) if noise is None else noise.to(self.config.device)
+    def sample(self, batch: dict[str, Any], instructions: list[str], noise: Tensor | None, **rtc: Any) -> Tensor:
+        """A (batch, chunk, action_dim) chunk under any instructions at all, even blank ones.
+
+        `rtc` holds LeRobot's arguments for real-time chunking.
+        """
+        wordings = [self._wording(text) for text in instructions]
+        noise = self.noise(len(wordings)) if noise is None else noise.to(self.config.device)
         observation = self.observation(batch)
-        if self.relative and (left_over := guidance.get("prev_chunk_left_over")) is not None:
-            left_over = left_over.expand(len(noise), -1, -1)
-            guidance["prev_chunk_left_over"] = self.relative.offsets(left_over, observation.state)
+        left_over = rtc.get("prev_chunk_left_over")
+        if self.relative and left_over is not None:
+            rtc["prev_chunk_left_over"] = self.relative.offsets(left_over.expand(len(noise), -1, -1), observation.state)
         with hardware.inference(noise.device):
-            chunk = sampling.integrate(self.backbone, self._field(observation, instructions), noise, **guidance)
+            chunk = sampling.integrate(self.backbone, self._field(observation, wordings), noise, **rtc)
         return self.relative.positions(chunk, observation.state) if self.relative else chunk
 
     def _field(self, observation: Observation, instructions: list[str]) -> Field:
         texts = self._prompter(instructions, observation.state) if self._prompter else instructions
-        told = sampling.field(
-            self.backbone, observation, texts, compiled=self.config.compile_model and not self.vision_only
-        )
         if self.vision_only is None:
-            return told
-        untold, strength = (
-            sampling.field(self.vision_only, observation, [""] * len(texts)),
-            float(self.config.guidance or 0),
-        )
-        return lambda noisy, time: torch.lerp(untold(noisy, time), told(noisy, time), strength)  # Equation 9.
+            return sampling.field(self.backbone, observation, texts, compiled=self.config.compile_model)
+        # These two are never compiled, because CUDA graphs share their output memory.
+        instructed = sampling.field(self.backbone, observation, texts)
+        vision_only = sampling.field(self.vision_only, observation, [""] * len(texts))
+        strength = float(self.config.guidance or 0)
+        return lambda noisy, time: torch.lerp(vision_only(noisy, time), instructed(noisy, time), strength)  # Equation 9
 
     @torch.no_grad()
     def select_action(self, batch: dict[str, Any], noise: Tensor | None = None, **_: Any) -> Tensor:
-        instructions = [self._read(text) for text in self._instructions(batch)]
+        """The next (batch, action_dim) action. A new instruction discards the rest of the chunk."""
+        instructions = [self._wording(text) for text in self._instructions(batch)]
         if not self._action_queue or instructions != self._queued_for:
             chunk = self.predict_action_chunk(batch, noise)
             self._action_queue = deque(chunk[:, : self.config.n_action_steps].unbind(dim=1))
@@ -161,13 +170,14 @@ class CraftPolicy(PreTrainedPolicy):
             raise CraftError("This policy needs an instruction. Give one as the task, such as --task='pick the cube'.")
         return texts
 
-    def _read(self, text: str) -> str:
-        """What the model is told for `text`. Each text is looked up, and reported on, once."""
-        if text not in self._readings:
-            self._readings[text] = self._look_up(text) if text.strip() else text
-        return self._readings[text]
+    def _wording(self, text: str) -> str:
+        """What the model is told for `text`. Each text is looked up, and logged, only once."""
+        if text not in self._wordings:
+            self._wordings[text] = self._look_up(text) if text.strip() else text
+        return self._wordings[text]
 
     def _look_up(self, text: str) -> str:
+        """The standard wording of `text`, or `text` itself if there is none."""
         if self.phrasebook is None:
             if text not in self.config.instructions and (fault := self._fault(text)):
                 logger.warning("%r %s.", text, fault)
@@ -196,10 +206,23 @@ class CraftPolicy(PreTrainedPolicy):
         if missing := [key for key in self.config.input_features or {} if key not in batch]:
             raise CraftError(f"The observation lacks {', '.join(missing)}. Supply it, or map a name with --rename_map.")
         images = [batch[key] for key in self.config.image_features]
-        if (size := self.config.simulator.get("image_size", images[0].shape[-1])) != images[0].shape[-1]:
-            raise CraftError(  # The simulator draws other meshes at other sizes.
-                f"This policy learned from simulated images of {size} pixels, and gets {images[0].shape[-1]}. "
-                f"Give it that size, as with --env.image_size={size}."
+        self._require_simulated_size(images[0].shape[-1])
+        if self.config.robot_state_feature:
+            return Observation(images, batch[OBS_STATE])
+        return Observation(images, state=images[0].new_zeros(len(images[0]), 0))
+
+    def _require_simulated_size(self, size: int) -> None:
+        """At another size the simulator draws other meshes, so resizing would not give the images of training."""
+        trained_size = self.config.simulator.get("image_size")
+        if trained_size not in (None, size):
+            raise CraftError(
+                f"This policy learned from simulated images of {trained_size} pixels, and gets {size}. "
+                f"Give it that size, as with --env.image_size={trained_size}."
             )
-        state = batch[OBS_STATE] if self.config.robot_state_feature else images[0].new_zeros(len(images[0]), 0)
-        return Observation(images, state)
+
+
+def _saved_tokenizer(config: CraftConfig) -> Tokenizer:
+    saved = str(config.pretrained_path)
+    if Path(saved).is_dir():
+        return Tokenizer.from_buffer(Path(saved, TOKENIZER_FILE).read_bytes())
+    return Tokenizer.from_file(hf_hub_download(saved, TOKENIZER_FILE, revision=config.pretrained_revision))

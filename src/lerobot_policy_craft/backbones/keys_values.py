@@ -1,4 +1,4 @@
-"""The π family and SmolVLA, whose experts read the VLM's keys and values at every layer (paper, B.1).
+"""What π0, π0.5 and SmolVLA share: an expert that reads the VLM's keys and values at every layer (paper, B.1).
 
 LeRobot's joint forward pass returns no keys or values, and its cached one loses them under gradient checkpointing.
 So the layers, which are LeRobot's own modules, are stepped through here.
@@ -6,30 +6,82 @@ So the layers, which are LeRobot's own modules, are stepped through here.
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from itertools import chain, zip_longest
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import torch
 from lerobot.policies.common.vla_utils import pad_vector
 from torch import Tensor, nn
 from torch.nn import functional
 
-from lerobot_policy_craft.backbones.pretrained import Pretrained, beta_time
+from lerobot_policy_craft.backbones.decoder_layers import (
+    EarlierTokens,
+    Rope,
+    attend,
+    finish_layer,
+    join_heads,
+    normalise,
+    project,
+    project_keys_values,
+    vlm_keys_values,
+    vlm_layer,
+)
+from lerobot_policy_craft.backbones.pretrained import Pretrained, beta_time, signed_pixels
 from lerobot_policy_craft.backbones.seam import Field, Observation, Representation
 
-_ROPE_BASE = 10_000.0
+_EARLIEST_TIME = 0.001
 
-type Rope = tuple[Tensor, Tensor]
+
+class Suffix(NamedTuple):
+    """The expert's input."""
+
+    tokens: Tensor
+    """(batch, token, width). The chunk's tokens come last."""
+    block_starts: Tensor
+    """(batch, token): 1 where a block starts. A token attends to its own block and to earlier ones."""
+    condition: Tensor | None = None
+    """(batch, width): the input of the expert's adaptive norms, if it has them."""
+
+
+class _Images(NamedTuple):
+    tokens: Tensor
+    """(observation, token, width)"""
+    shared: Sequence[Tensor] = ()
+    """With a shared prefix, their keys and values at each VLM layer but the last."""
+
+
+class _Memory(NamedTuple):
+    """What the expert reads of the VLM, with a row for each variant of each sample."""
+
+    layers: list[tuple[Tensor, Tensor]]
+    """For each expert layer, keys and values of shape (row, head, token, head_width)."""
+    visible: Tensor
+    """(row, 1, 1, token): False for padding."""
+    next_position: Tensor
+    """(row, 1): the position of the expert's first token."""
 
 
 class KeyValueBackbone(Pretrained):
-    """Image tokens attend to text here and so absorb the instruction. The state queries get a pass without any.
+    """Image tokens attend to the text here, and so absorb the instruction. The state queries get a pass without it.
 
-    With `shared_prefix` they attend to each other alone, and one pass over them serves every instruction.
+    Each pass of the VLM reads images, a prompt and a group of tokens that the first two cannot see:
+
+        state pass    images, the robot's state as text (π0.5)    the state token (SmolVLA), the state queries
+        skill pass    images, the instruction                     the skill queries
+
+    A representation holds the group's keys and values, or without queries those of the whole pass:
+
+    - `memory`, (row, layer, 2, head, token, head_width): the keys, then the values.
+    - `real`, (row, token): False for padding.
+    - `next_position`, (row, 1): the position that follows the last token.
+
+    The state representation also holds `robot`, (row, max_state_dim).
+
+    With `shared_prefix` in the architecture, image tokens attend to each other alone, and one pass over them serves
+    every instruction.
     """
 
-    embedding_scale: float
-    """What the model multiplies a row of its embedding matrix by."""
+    # What each model supplies.
 
     @property
     @abstractmethod
@@ -45,220 +97,214 @@ class KeyValueBackbone(Pretrained):
         """From (image, 3, height, width) in [-1, 1] to (image, token, width)."""
 
     @abstractmethod
-    def embed_suffix(self, noisy: Tensor, time: Tensor, robot: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The expert's tokens, a 1 where each of their attention blocks starts, and its adaptive norms' input."""
+    def embed_suffix(self, noisy: Tensor, time: Tensor, robot: Tensor) -> Suffix:
+        """`robot` is (batch, max_state_dim)."""
 
     def state_prompts(self, robot: Tensor) -> list[str]:
-        """The robot's state as text, for a model that reads it so."""
+        """Each row of `robot` (batch, state_dim) as text, for a model that reads the robot's state so."""
         return []
 
     def state_tokens(self, robot: Tensor) -> Tensor:
-        """(batch, token, width): the robot's state as VLM tokens that the expert reads, for a model that has them."""
+        """From (batch, max_state_dim) to (batch, token, width), for a model whose VLM has a token for the state."""
         return robot.new_zeros(len(robot), 0, self.embedding.embedding_dim)
 
-    def reprojects(self, layer: int) -> bool:
+    def cross_attends(self, layer: int) -> bool:
         """Whether this expert layer reads only the VLM, through its own key and value projections."""
         return False
+
+    # Conventions.
+
+    @property
+    def embedding_scale(self) -> float:
+        """What the model multiplies a row of its embedding matrix by."""
+        return self.embedding.embedding_dim**0.5
 
     def unused(self) -> list[nn.Module]:
         last = self.vlm_layers[-1]
         return [last.self_attn.q_proj, last.self_attn.o_proj, last.post_attention_layernorm, last.mlp]
 
     def flow_time(self, uniform: Tensor) -> Tensor:
-        return 0.999 * beta_time(uniform) + 0.001
+        return (1 - _EARLIEST_TIME) * beta_time(uniform) + _EARLIEST_TIME
+
+    # Encode.
 
     def encode(
         self, observation: Observation, instructions: Sequence[Sequence[str]]
     ) -> tuple[Representation, Representation]:
-        spec, robot = self.spec, observation.state
-        images = self.image_tokens(observation)
-        owners = [row for row, texts in enumerate(instructions) for _ in texts]
+        spec = self.spec
         texts = list(chain.from_iterable(instructions))
-        state = {"robot": pad_vector(robot, spec.architecture["max_state_dim"])}
-        own = self.state_tokens(state["robot"])
-        if not spec.skill_queries:
-            prompts = [self.prompt(spec, text, robot[row]) for text, row in zip(texts, owners, strict=True)]
-            return state, self._prefix(images, owners, prompts, own[owners], start=None)
+        owners = []  # For each text, the row of its observation.
+        for row, own_texts in enumerate(instructions):
+            owners += [row] * len(own_texts)
+        images = _Images(self.image_tokens(observation))
+        robot = pad_vector(observation.state, spec.architecture["max_state_dim"])
+        robot_tokens = self.state_tokens(robot)
 
-        # Fixed positions, so that no swap carries the length of the donor's instruction with it.
-        start = images.shape[1] + spec.architecture["text_limit"]
-        group = torch.cat([own, (self.state_queries * self.embedding_scale).expand(len(robot), -1, -1)], dim=1)
-        shared = self._read_alone(images) if spec.architecture.get("shared_prefix") else []
-        state |= self._prefix(images, range(len(robot)), self.state_prompts(robot), group, start, shared)
-        queries = (self.skill_queries * self.embedding_scale).expand(len(texts), -1, -1)
-        prompts = [self.prompt(spec, text, None) for text in texts]
-        return state, self._prefix(images, owners, prompts, queries, start + group.shape[1], shared)
+        if not spec.skill_queries:  # The original interface.
+            prompts = [self.prompt(spec, text, observation.state[row]) for text, row in zip(texts, owners, strict=True)]
+            return {"robot": robot}, self._vlm_pass(images, owners, prompts, robot_tokens[owners], group_position=None)
+
+        state_group = torch.cat([robot_tokens, self._query_tokens(self.state_queries, len(robot))], dim=1)
+        # The groups have fixed positions, so that no swap carries the length of the donor's instruction with it.
+        state_position = images.tokens.shape[1] + spec.architecture["text_limit"]
+        skill_position = state_position + state_group.shape[1]
+        if spec.architecture.get("shared_prefix"):
+            images = images._replace(shared=self._shared_keys_values(images.tokens))
+
+        state_prompts = self.state_prompts(observation.state)
+        state = self._vlm_pass(images, range(len(robot)), state_prompts, state_group, state_position)
+        skill_group = self._query_tokens(self.skill_queries, len(texts))
+        skill_prompts = [self.prompt(spec, text, None) for text in texts]
+        skill = self._vlm_pass(images, owners, skill_prompts, skill_group, skill_position)
+        return {"robot": robot} | state, skill
 
     def image_tokens(self, observation: Observation) -> Tensor:
-        pixels = [self.resize(images) * 2 - 1 for images in observation.images]
-        if pixels[0].is_cpu:  # One camera's activations fit a processor's cache better, and a GPU wants them all.
-            return torch.cat([self.embed_images(camera) for camera in pixels], dim=1)
-        return self.embed_images(torch.stack(pixels, dim=1).flatten(0, 1)).unflatten(0, (-1, len(pixels))).flatten(1, 2)
+        """(batch, token, width), one camera after another."""
+        cameras = [signed_pixels(self.resize(images)) for images in observation.images]
+        if cameras[0].is_cpu:  # One camera's activations fit a CPU's cache better. A GPU is faster with all at once.
+            return torch.cat([self.embed_images(images) for images in cameras], dim=1)
+        tokens = self.embed_images(torch.stack(cameras, dim=1).flatten(0, 1))
+        return tokens.unflatten(0, (-1, len(cameras))).flatten(1, 2)
 
-    def _read_alone(self, x: Tensor) -> list[Tensor]:
-        """Image tokens' keys and values at each layer but the last, in which nothing attends."""
-        rope = rotations(torch.arange(x.shape[1], device=x.device)[None], self.vlm_layers[0].self_attn.head_dim)
-        layers, memory = self.vlm_layers[:-1], []
-        for layer in layers:
-            rows = slice(0 if layer is layers[-1] else None)
-            x, keys_values = self.checkpointed(vlm_layer, layer, x, rope, None, rows, slice(None))
+    def text_tokens(self, ids: Tensor) -> Tensor:
+        """From (row, token) to (row, token, width)."""
+        return functional.embedding(ids, self.embedding.weight) * self.embedding_scale
+
+    def rope(self, positions: Tensor) -> Rope:
+        return Rope.at(positions, self.vlm_layers[0].self_attn.head_dim)
+
+    def _query_tokens(self, queries: Tensor, rows: int) -> Tensor:
+        return (queries * self.embedding_scale).expand(rows, -1, -1)
+
+    def _shared_keys_values(self, x: Tensor) -> list[Tensor]:
+        """The keys and values of image tokens `x` at each layer but the last, in which no token attends to any."""
+        rope = self.rope(torch.arange(x.shape[1], device=x.device)[None])
+        *whole_layers, next_to_last, _ = self.vlm_layers
+        memory = []
+        for layer in whole_layers:
+            x, keys_values = self.checkpointed(vlm_layer, layer, x, rope)
             memory.append(keys_values)
+        memory.append(self.checkpointed(vlm_keys_values, next_to_last, x, rope))
         return memory
 
-    def _prefix(
-        self,
-        images: Tensor,
-        owners: Sequence[int],
-        prompts: Sequence[str],
-        group: Tensor,
-        start: int | None,
-        shared: Sequence[Tensor] = (),
+    def _vlm_pass(
+        self, images: _Images, owners: Sequence[int], prompts: Sequence[str], group: Tensor, group_position: int | None
     ) -> Representation:
-        """Run each owner's images, text and then a `group` of tokens that they cannot see.
+        """Run a row for each of `owners`: that observation's images, any prompt, and `group` (row, token, width).
 
-        With a `start`, the group sits at that position and only its keys and values are kept. With `shared`, from
-        `_read_alone`, the images are attended to but not run again.
+        With a `group_position`, the group starts there, and only its keys and values are kept. Shared images are
+        attended to, but not run again.
         """
-        whose, skipped = torch.tensor(owners, device=images.device), images.shape[1] if shared else 0
-        images = images[:, skipped:].index_select(0, whose)
-        parts, masks = [images], [torch.ones_like(images[..., 0], dtype=torch.bool)]
-        if prompts:
-            ids, mask = self.tokens(prompts)
-            parts.append(functional.embedding(ids, self.embedding.weight) * self.embedding_scale)
-            masks.append(mask)
-        x = torch.cat([*parts, group], dim=1)
-        real = torch.cat([*masks, torch.ones_like(group[..., 0], dtype=torch.bool)], dim=1)
-        first = x.shape[1] - group.shape[1]
-        places = torch.arange(x.shape[1], device=x.device)
-        positions = real.cumsum(dim=1) + (skipped - 1)
-        if start is not None:
-            positions[:, first:] = start + places[: group.shape[1]]
-        visible, hidden = functional.pad(real, (skipped, 0), value=True)[:, None, None], group.shape[1]
-        kept = slice(0 if start is None else first, None)
-        rope = rotations(positions, self.vlm_layers[0].self_attn.head_dim)
+        owner_rows = torch.tensor(owners, device=group.device)
+        shared_count = images.tokens.shape[1] if images.shared else 0
+        own_images = images.tokens[:, shared_count:].index_select(0, owner_rows)
+        x, real = self._sequence(own_images, prompts, group)
 
-        memory = []
-        for number, (layer, before) in enumerate(zip_longest(self.vlm_layers, shared), start=1):
-            # The last layer is read for its keys and values alone, so the one before it finishes only the kept rows.
-            rows = {0: slice(0), 1: kept}.get(len(self.vlm_layers) - number, slice(None))
-            x, keys_values = self.checkpointed(vlm_layer, layer, x, rope, visible, rows, kept, hidden, before, whose)
-            memory.append(keys_values)
-            if rows == kept:
-                rope, kept = (rope[0][:, :, rows], rope[1][:, :, rows]), slice(None)
+        group_size = group.shape[1]
+        positions = shared_count + real.cumsum(dim=1) - 1
+        first_kept = 0
+        if group_position is not None:
+            first_kept = x.shape[1] - group_size
+            positions[:, first_kept:] = group_position + torch.arange(group_size, device=x.device)
+
+        visible = functional.pad(real, (shared_count, 0), value=True)[:, None, None]
+        earlier = [EarlierTokens(keys_values, owner_rows) for keys_values in images.shared]
         return {
-            "memory": torch.stack(memory, dim=1),  # (batch, layer, key or value, head, token, width)
-            "real": real[:, -memory[0].shape[-2] :],
-            "next": positions.amax(dim=1, keepdim=True) + 1,
+            "memory": self._run_layers(x, self.rope(positions), visible, first_kept, group_size, earlier),
+            "real": real[:, first_kept:],
+            "next_position": positions.amax(dim=1, keepdim=True) + 1,
         }
 
+    def _sequence(self, images: Tensor, prompts: Sequence[str], group: Tensor) -> tuple[Tensor, Tensor]:
+        """The (row, token, width) tokens of a pass, and a (row, token) mask that is False for the prompts' padding."""
+        if not prompts:
+            x = torch.cat([images, group], dim=1)
+            return x, x.new_ones(x.shape[:2], dtype=torch.bool)
+        ids, real_text = self.tokens(prompts)
+        x = torch.cat([images, self.text_tokens(ids), group], dim=1)
+        return x, functional.pad(real_text, (images.shape[1], group.shape[1]), value=True)
+
+    def _run_layers(
+        self, x: Tensor, rope: Rope, visible: Tensor, first_kept: int, group_size: int, earlier: Sequence[EarlierTokens]
+    ) -> Tensor:
+        """Every layer's keys and values from token `first_kept` on, (row, layer, 2, head, token, head_width).
+
+        The last layer gives nothing else, so the one before it needs to compute its output only for the kept tokens.
+        """
+        *layers, last = self.vlm_layers
+        memory = []
+        for number, layer in enumerate(layers):
+            x, keys_values = self.checkpointed(
+                vlm_layer,
+                layer,
+                x,
+                rope,
+                visible=visible,
+                first_kept=first_kept,
+                first_output=first_kept if layer is layers[-1] else 0,
+                group_size=group_size,
+                earlier=earlier[number] if earlier else None,
+            )
+            memory.append(keys_values)
+        memory.append(self.checkpointed(vlm_keys_values, last, x, rope.from_token(first_kept)))
+        return torch.stack(memory, dim=1)
+
+    # Predict.
+
     def expert_given(self, state: Representation, skill: Representation) -> Field:
-        """`velocities` of a noisy chunk and a time. What neither affects is done here, once for a whole integration."""
-        variants = len(skill["next"]) // len(state["robot"])
+        variants = len(skill["memory"]) // len(state["robot"])
+        memory = self._memory(state, skill, variants)
 
-        def tiled(tensor: Tensor) -> Tensor:
-            return tensor if variants == 1 else torch.cat([tensor] * variants)
+        def velocities(noisy: Tensor, time: Tensor) -> Tensor:
+            suffix = self.embed_suffix(noisy, time, state["robot"])
+            x = _repeated(suffix.tokens, variants)
+            condition = None if suffix.condition is None else _repeated(suffix.condition, variants)
+            x = self._run_expert_layers(x, suffix.block_starts[0], condition, memory)
+            chunk_tokens, _ = normalise(self.expert.norm, x[:, -noisy.shape[1] :], condition)
+            return self.model.action_out_proj(chunk_tokens).unflatten(0, (variants, -1))
 
-        memory, real = skill["memory"], skill["real"]
+        return velocities
+
+    def _memory(self, state: Representation, skill: Representation, variants: int) -> _Memory:
+        keys_values = skill["memory"]
+        real = skill["real"]
         if "memory" in state:
-            memory = torch.cat([tiled(state["memory"]), memory], dim=-2)
-            real = torch.cat([tiled(state["real"]), real], dim=-1)
-        reads, width, read = real[:, None, None], memory.shape[-1], []
-        for number, (layer, pair) in enumerate(zip(self.expert.layers, memory.unbind(1), strict=True)):
+            keys_values = torch.cat([_repeated(state["memory"], variants), keys_values], dim=-2)
+            real = torch.cat([_repeated(state["real"], variants), real], dim=-1)
+        layers = []
+        for number, (layer, pair) in enumerate(zip(self.expert.layers, keys_values.unbind(1), strict=True)):
             keys, values = pair.unbind(1)
-            if self.reprojects(number):
-                keys = _heads(layer.self_attn, "k", keys.transpose(1, 2).flatten(2))
-                values = _heads(layer.self_attn, "v", values.transpose(1, 2).flatten(2))
-            read.append((keys, values))
+            if self.cross_attends(number):
+                keys = project(layer.self_attn, "k_proj", join_heads(keys))
+                values = project(layer.self_attn, "v_proj", join_heads(values))
+            layers.append((keys, values))
+        return _Memory(layers, real[:, None, None], skill["next_position"])
 
-        def expert(noisy: Tensor, time: Tensor) -> Tensor:
-            x, blocks, condition = self.embed_suffix(noisy, time, state["robot"])
-            x, condition = tiled(x), None if condition is None else tiled(condition)
-            places, block = torch.arange(x.shape[1], device=x.device), blocks[0].cumsum(dim=0)
-            among = (block <= block[:, None]).expand(len(x), 1, -1, -1)
-            visible = torch.cat([reads.expand(-1, 1, len(places), -1), among], dim=-1)
-            rope, restarted = rotations(skill["next"] + places, width), rotations(places[None], width)
-            for number, (layer, (keys, values)) in enumerate(zip(self.expert.layers, read, strict=True)):
-                attention, (normed, gate) = layer.self_attn, _norm(layer.input_layernorm, x, condition)
-                queries = _heads(attention, "q", normed)
-                if self.reprojects(number):
-                    attended = _attend(_rotate(queries, restarted), keys, values, reads)
-                else:
-                    keys = torch.cat([keys, _rotate(_heads(attention, "k", normed), rope)], dim=2)
-                    values = torch.cat([values, _heads(attention, "v", normed)], dim=2)
-                    attended = _attend(_rotate(queries, rope), keys, values, visible)
-                x = _finish(layer, x, attended, gate, condition)
-            x, _ = _norm(self.expert.norm, x[:, -noisy.shape[1] :], condition)
-            return self.model.action_out_proj(x).unflatten(0, (variants, -1))
+    def _run_expert_layers(self, x: Tensor, block_starts: Tensor, condition: Tensor | None, memory: _Memory) -> Tensor:
+        """`x` and the result are (row, token, width), and `block_starts` is (token,)."""
+        rows, length, _ = x.shape
+        block = block_starts.cumsum(dim=0)
+        sees_own_tokens = (block <= block[:, None]).expand(rows, 1, -1, -1)
+        visible = torch.cat([memory.visible.expand(-1, 1, length, -1), sees_own_tokens], dim=-1)
+        offsets = torch.arange(length, device=x.device)
+        rope = self.rope(memory.next_position + offsets)
+        cross_rope = self.rope(offsets[None])  # In cross-attention, positions start again from 0.
 
-        return expert
-
-
-def vlm_layer(
-    layer: Any,
-    x: Tensor,
-    rope: Rope,
-    visible: Tensor | None,
-    rows: slice,
-    kept: slice,
-    hidden: int = 0,
-    before: Tensor | None = None,
-    whose: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    """The layer's output at `rows`, and its keys and values at `kept`.
-
-    It also attends to `before[whose]`. The last `hidden` tokens are seen by each other alone.
-    """
-    attention, (normed, _) = layer.self_attn, _norm(layer.input_layernorm, x, None)
-    keys, values = _rotate(_heads(attention, "k", normed), rope), _heads(attention, "v", normed)
-    memory = torch.stack([keys[:, :, kept], values[:, :, kept]], dim=1)
-    if rows == slice(0):
-        return x, memory
-    if before is not None and whose is not None:
-        keys, values = torch.cat([before.index_select(0, whose), torch.stack([keys, values], dim=1)], dim=3).unbind(1)
-    queries = _rotate(_heads(attention, "q", normed[:, rows]), (rope[0][:, :, rows], rope[1][:, :, rows]))
-    parts, blocks = [], queries.split([queries.shape[2] - hidden, hidden], dim=2)  # So the mask need not be a square.
-    for block, seen in zip(blocks, (keys.shape[2] - hidden, keys.shape[2]), strict=True):
-        if block.shape[2]:
-            mask = None if visible is None else visible[..., :seen]
-            parts.append(_attend(block, keys[:, :, :seen], values[:, :, :seen], mask))
-    return _finish(layer, x[:, rows], torch.cat(parts, dim=1), None, None), memory
+        for number, layer in enumerate(self.expert.layers):
+            vlm_keys, vlm_values = memory.layers[number]
+            normed, gate = normalise(layer.input_layernorm, x, condition)
+            queries = project(layer.self_attn, "q_proj", normed)
+            if self.cross_attends(number):
+                attended = attend(cross_rope.rotate(queries), vlm_keys, vlm_values, memory.visible)
+            else:
+                own_keys, own_values = project_keys_values(layer.self_attn, normed, rope)
+                keys = torch.cat([vlm_keys, own_keys], dim=2)
+                values = torch.cat([vlm_values, own_values], dim=2)
+                attended = attend(rope.rotate(queries), keys, values, visible)
+            x = finish_layer(layer, x, attended, gate, condition)
+        return x
 
 
-def _finish(layer: Any, x: Tensor, attended: Tensor, gate: Tensor | None, condition: Tensor | None) -> Tensor:
-    def add(x: Tensor, change: Tensor, gate: Tensor | None) -> Tensor:
-        return x + (change if gate is None else change * gate)
-
-    x = add(x, layer.self_attn.o_proj(attended), gate)
-    normed, gate = _norm(layer.post_attention_layernorm, x, condition)
-    return add(x, layer.mlp(normed), gate)
-
-
-def _norm(norm: nn.Module, x: Tensor, condition: Tensor | None) -> tuple[Tensor, Tensor | None]:
-    """Gemma's norms also return a gate for the residual."""
-    result = norm(x) if condition is None else norm(x, cond=condition)
-    return result if isinstance(result, tuple) else (result, None)
-
-
-def _heads(attention: nn.Module, name: str, x: Tensor) -> Tensor:
-    return getattr(attention, f"{name}_proj")(x).unflatten(-1, (-1, attention.head_dim)).transpose(1, 2)
-
-
-def rotations(positions: Tensor, width: int) -> Rope:
-    angles = positions[:, None, :, None] * _ROPE_BASE ** -(torch.arange(0, width, 2, device=positions.device) / width)
-    cos, sin = angles.cos(), angles.sin()
-    return torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1)
-
-
-def _rotate(x: Tensor, rope: Rope) -> Tensor:
-    return (x * rope[0] + x.roll(x.shape[-1] // 2, dims=-1) * rope[1]).to(x.dtype)
-
-
-def _attend(queries: Tensor, keys: Tensor, values: Tensor, visible: Tensor | None) -> Tensor:
-    """Heads that share keys are laid end to end as one longer head, which every attention kernel accepts."""
-    batch, heads, length, width = queries.shape
-    sharing = heads // keys.shape[1]
-    grouped = queries.reshape(batch, -1, sharing * length, width)
-    if visible is not None and visible.shape[2] > 1:
-        visible = visible.repeat(1, 1, sharing, 1)
-    attended = functional.scaled_dot_product_attention(grouped, keys, values, visible)
-    return attended.reshape(batch, heads, length, width).transpose(1, 2).flatten(2)
+def _repeated(batch: Tensor, times: int) -> Tensor:
+    """Copies of a batch, one after another."""
+    return batch if times == 1 else torch.cat([batch] * times)

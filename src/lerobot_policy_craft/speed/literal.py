@@ -13,92 +13,167 @@ from lerobot.policies.common.vla_utils import pad_vector
 from torch import Tensor
 from torch.nn import functional
 
-from lerobot_policy_craft.backbones.groot import Groot
-from lerobot_policy_craft.backbones.keys_values import KeyValueBackbone, rotations, vlm_layer
+from lerobot_policy_craft.backbones.builtin.groot import Groot
+from lerobot_policy_craft.backbones.decoder_layers import vlm_layer
+from lerobot_policy_craft.backbones.keys_values import KeyValueBackbone
 from lerobot_policy_craft.backbones.seam import Backbone, Observation, Representation, detached, take
-from lerobot_policy_craft.method.losses import NO_SAMPLE, Batch
+from lerobot_policy_craft.method.batch import NO_SAMPLE, Batch, Transfer
+from lerobot_policy_craft.method.losses import TEMPERATURE
 
 
-def literal_losses(backbone: Backbone, batch: Batch, temperature: float = 0.1) -> dict[str, Tensor]:
-    """The four terms of the paper, for a batch that feeds them all."""
-    dims, seen = batch.actions.shape[-1], batch.observation
-    actions = batch.actions * batch.valid[..., None] if backbone.zeroes_past_the_end else batch.actions
-    actions = functional.pad(actions, (0, backbone.action_width - dims))
-    noisy, target, time = make_flow_matching_inputs(actions, batch.noise, batch.time, convention=backbone.flow)
+def literal_losses(backbone: Backbone, batch: Batch, temperature: float = TEMPERATURE) -> dict[str, Tensor]:
+    """The four terms of the paper, for a batch that has examples of them all."""
+    step = _LiteralStep(backbone, batch)
+    return {
+        "flow": step.flow_loss(),
+        "skill": step.skill_loss(temperature),
+        "change": step.counterfactual_loss(batch.changing),
+        "preserve": step.counterfactual_loss(batch.preserving),
+    }
 
-    def errors(rows: Tensor, state: Representation, skill: Representation, fixed: bool = False) -> Tensor:
-        predicted = backbone.predict(noisy[rows], time[rows], take(state, rows), skill, fixed_expert=fixed)[0]
-        return (predicted - target[rows])[..., :dims].square().mean(dim=-1)
 
-    state, skill = one_pass(backbone, seen, None), one_pass(backbone, seen, [texts[0] for texts in batch.instructions])
-    terms = {"flow": errors(torch.arange(len(noisy), device=noisy.device), state, skill)[batch.valid].mean()}
+class _LiteralStep:
+    def __init__(self, backbone: Backbone, batch: Batch) -> None:
+        self.backbone = backbone
+        self.batch = batch
+        self.device = batch.noise.device
+        actions = batch.actions
+        if backbone.zeroes_past_the_end:
+            actions = torch.where(batch.valid[..., None], actions, 0)
+        self.noisy, self.u, self.time = make_flow_matching_inputs(
+            pad_vector(actions, backbone.action_width), batch.noise, batch.time, convention=backbone.flow
+        )
+        self.z_state = one_pass(backbone, batch.observation, None)
+        self.z_skill = one_pass(backbone, batch.observation, [texts[0] for texts in batch.instructions])
 
-    anchors, *donors = table = torch.tensor(batch.comparisons, device=noisy.device).T
-    valid = batch.valid[anchors]
-    scale = ((1 + batch.actions[anchors].square().mean(dim=-1)) * valid).sum(dim=1)
-    misses = [(errors(anchors, detached(state), take(skill, rows.clamp(0))) * valid).sum(dim=1) for rows in donors]
-    logits = (-torch.stack(misses) / scale / temperature).masked_fill(table[1:] == NO_SAMPLE, -torch.inf)
-    terms["skill"] = functional.cross_entropy(logits.T, torch.zeros_like(anchors))
+    def flow_loss(self) -> Tensor:
+        every_row = torch.arange(len(self.noisy), device=self.device)
+        return self._errors(every_row, self.z_state, self.z_skill)[self.batch.valid].mean()
 
-    for name, transfers in (("change", batch.changing), ("preserve", batch.preserving)):
-        sources, _, references = torch.tensor(transfers, device=noisy.device).T
-        some = Observation([images[sources] for images in seen.images], seen.state[sources])
-        other = one_pass(backbone, some, [batch.instructions[row][number] for row, number, _ in transfers])
-        terms[name] = errors(references, detached(state), other, fixed=True)[batch.within[references]].mean()
-    return terms
+    def skill_loss(self, temperature: float) -> Tensor:
+        """Equations 3, 4 and 8. The first donor of each anchor is its positive."""
+        table = torch.tensor(self.batch.comparisons, device=self.device).T
+        anchors = table[0]
+        donors = table[1:]
+        valid = self.batch.valid[anchors]
+        sigma = torch.where(valid, 1 + self.batch.actions[anchors].square().mean(dim=-1), 0).sum(dim=1)
+        scores = []
+        for rows in donors:
+            errors = self._errors(anchors, detached(self.z_state), take(self.z_skill, rows.clamp(min=0)))
+            scores.append(-torch.where(valid, errors, 0).sum(dim=1) / sigma)
+        logits = (torch.stack(scores) / temperature).masked_fill(donors == NO_SAMPLE, -torch.inf)
+        return functional.cross_entropy(logits.T, torch.zeros_like(anchors))
+
+    def counterfactual_loss(self, transfers: Sequence[Transfer]) -> Tensor:
+        """Equation 5 or 6."""
+        rows, _, references = torch.tensor(transfers, device=self.device).T
+        texts = [self.batch.instructions[row][number] for row, number, _ in transfers]
+        z_skill = one_pass(self.backbone, observations_at(self.batch.observation, rows), texts)
+        errors = self._errors(references, detached(self.z_state), z_skill, fixed_expert=True)
+        return errors[self.batch.within[references]].mean()
+
+    def _errors(
+        self, rows: Tensor, z_state: Representation, z_skill: Representation, fixed_expert: bool = False
+    ) -> Tensor:
+        """(row, chunk): the squared error at `rows` of the batch. `z_skill` has a row for each of those."""
+        (velocity,) = self.backbone.predict(
+            self.noisy[rows], self.time[rows], take(z_state, rows), z_skill, fixed_expert=fixed_expert
+        )
+        return (velocity - self.u[rows])[..., : self.backbone.spec.action_dim].square().mean(dim=-1)
+
+
+def observations_at(observation: Observation, rows: Tensor) -> Observation:
+    return Observation([images[rows] for images in observation.images], observation.state[rows])
 
 
 @singledispatch
-def one_pass(backbone: Backbone, seen: Observation, texts: Sequence[str] | None) -> Representation:
-    """The skill representation under `texts`, or without any the state representation."""
-    state, skill = backbone.encode(seen, [[text] for text in texts or [""] * len(seen.state)])
-    return skill if texts else state
+def one_pass(backbone: Backbone, observation: Observation, texts: Sequence[str] | None) -> Representation:
+    """The skill representation under `texts`, or with None the state representation."""
+    if texts is None:
+        state, _ = backbone.encode(observation, [[""]] * len(observation.state))
+        return state
+    _, skill = backbone.encode(observation, [[text] for text in texts])
+    return skill
 
 
 @one_pass.register
-def _(backbone: KeyValueBackbone, seen: Observation, texts: Sequence[str] | None) -> Representation:
-    spec, images = backbone.spec, backbone.image_tokens(seen)
-    count, limit = images.shape[1], spec.architecture["text_limit"]
-    robot = pad_vector(seen.state, spec.architecture["max_state_dim"])
-    queries = (backbone.skill_queries if texts else backbone.state_queries) * backbone.embedding_scale
-    own, group = backbone.state_tokens(robot), queries.expand(len(robot), -1, -1)
-    if texts:
-        prompts, start = [backbone.prompt(spec, text, None) for text in texts], own.shape[1] + spec.state_queries
-    else:
-        prompts, start, group = backbone.state_prompts(seen.state), 0, torch.cat([own, group], dim=1)
+def _key_value_pass(
+    backbone: KeyValueBackbone, observation: Observation, texts: Sequence[str] | None
+) -> Representation:
+    spec = backbone.spec
+    images = backbone.image_tokens(observation)
+    robot = pad_vector(observation.state, spec.architecture["max_state_dim"])
+    robot_tokens = backbone.state_tokens(robot)
+    queries = backbone.state_queries if texts is None else backbone.skill_queries
+    query_tokens = (queries * backbone.embedding_scale).expand(len(robot), -1, -1)
+    state_position = images.shape[1] + spec.architecture["text_limit"]
+    if texts is None:
+        group = torch.cat([robot_tokens, query_tokens], dim=1)
+        prompts = backbone.state_prompts(observation.state)
+        return _run_vlm(backbone, images, prompts, group, state_position) | {"robot": robot}
+    prompts = [backbone.prompt(spec, text, None) for text in texts]
+    skill_position = state_position + robot_tokens.shape[1] + spec.state_queries
+    return _run_vlm(backbone, images, prompts, query_tokens, skill_position)
 
-    x, real = images, torch.ones_like(images[..., 0], dtype=torch.bool)
+
+def _run_vlm(
+    backbone: KeyValueBackbone, images: Tensor, prompts: Sequence[str], group: Tensor, group_position: int
+) -> Representation:
+    """Every layer, whole and under a square mask. `images` and `group` are (batch, token, width)."""
+    architecture = backbone.spec.architecture
+    parts = [images]
+    real = images.new_ones(images.shape[:2], dtype=torch.bool)
     if prompts:
-        ids, mask = (functional.pad(t, (0, limit - t.shape[1])) for t in backbone.tokens(prompts))
-        x = torch.cat([x, functional.embedding(ids, backbone.embedding.weight) * backbone.embedding_scale], dim=1)
-        real = torch.cat([real, mask], dim=1)
-    first, x = x.shape[1], torch.cat([x, group], dim=1)
-    real, places = functional.pad(real, (0, group.shape[1]), value=True), torch.arange(x.shape[1], device=x.device)
-    positions = torch.where(places < first, places, places - first + count + limit + start)[None]
-    block = (places >= first).int() + (places >= count) * bool(spec.architecture.get("shared_prefix"))
+        ids, real_text = backbone.tokens(prompts)
+        padding = (0, architecture["text_limit"] - ids.shape[1])
+        parts.append(backbone.text_tokens(functional.pad(ids, padding)))
+        real = torch.cat([real, functional.pad(real_text, padding)], dim=1)
+    x = torch.cat([*parts, group], dim=1)
+    group_start = real.shape[1]
+    real = functional.pad(real, (0, group.shape[1]), value=True)
+
+    index = torch.arange(x.shape[1], device=x.device)
+    in_group = index >= group_start
+    positions = torch.where(in_group, index - group_start + group_position, index)[None]
+    block = in_group.int()  # A token attends to its own block and to earlier ones.
+    if architecture.get("shared_prefix"):
+        block[images.shape[1] :] += 1
     visible = real[:, None, None] & (block <= block[:, None])
-    rope, memory = rotations(positions, backbone.vlm_layers[0].self_attn.head_dim), []
+
+    rope = backbone.rope(positions)
+    memory = []
     for layer in backbone.vlm_layers:
-        x, keys_values = backbone.checkpointed(vlm_layer, layer, x, rope, visible, slice(None), slice(first, None))
+        x, keys_values = backbone.checkpointed(vlm_layer, layer, x, rope, visible=visible, first_kept=group_start)
         memory.append(keys_values)
-    after = positions[:, -1:].expand(len(x), 1) + 1
-    return {"memory": torch.stack(memory, dim=1), "real": real[:, first:], "next": after, "robot": robot}
+    return {
+        "memory": torch.stack(memory, dim=1),
+        "real": real[:, group_start:],
+        "next_position": positions[:, -1:].expand(len(x), 1) + 1,
+    }
 
 
 @one_pass.register
-def _(backbone: Groot, seen: Observation, texts: Sequence[str] | None) -> Representation:
-    spec, (opening, deeper) = backbone.spec, backbone.opening_tokens(seen)
-    batch, length = opening.shape[:2]
-    if texts:
-        ids, real = backbone.tokens([backbone.prompt(spec, text, None) for text in texts])
-        words, queries, start = backbone.embedding(ids), backbone.skill_queries, length + spec.state_queries
+def _groot_pass(backbone: Groot, observation: Observation, texts: Sequence[str] | None) -> Representation:
+    opening, deepstack = backbone.opening_tokens(observation)
+    batch, opening_length, width = opening.shape
+    if texts is None:
+        words = opening.new_zeros(batch, 0, width)
+        real_words = opening.new_ones(batch, 0, dtype=torch.bool)
+        queries = backbone.state_queries
+        left_out = 0
     else:
-        words, queries, start = opening[:, :0], backbone.state_queries, length
-        real = torch.ones_like(words[..., 0], dtype=torch.bool)
+        ids, real_words = backbone.tokens([backbone.prompt(backbone.spec, text, None) for text in texts])
+        words = backbone.embedding(ids)
+        queries = backbone.skill_queries
+        left_out = backbone.spec.state_queries
     x = torch.cat([opening, words, queries.expand(batch, -1, -1)], dim=1)
-    positions, visible = backbone.layout(words.shape[1], slots=1)
-    present = [*range(length), *range(start, start + x.shape[1] - length)]
-    visible = visible[present][:, present] & functional.pad(real, (length, len(queries)), value=True)[:, None, None]
-    tokens = backbone.read(x, deeper, positions[:, present], visible)[:, -len(queries) :]
-    robot = pad_vector(seen.state.clamp(-1, 1), spec.architecture["max_state_dim"])
-    return {"tokens": tokens} | ({} if texts else {"robot": robot})
+
+    # The layout is that of a sequence with both groups of queries, of which this pass has one.
+    positions, allowed = backbone.layout(words.shape[1], turns=1)
+    present = [*range(opening_length), *range(opening_length + left_out, x.shape[1] + left_out)]
+    real = functional.pad(real_words, (opening_length, len(queries)), value=True)
+    visible = allowed[present][:, present] & real[:, None, None]
+    tokens = backbone.read(x, deepstack, positions[:, present], visible)[:, -len(queries) :]
+    if texts is None:
+        return {"tokens": tokens, "robot": backbone.robot_input(observation)}
+    return {"tokens": tokens}

@@ -9,7 +9,7 @@ from lerobot.policies.groot.groot_n1_7 import GR00T_N1_7_DEFAULTS, _cosmos_reaso
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
 from lerobot_policy_craft.backbones import backbone_class
-from lerobot_policy_craft.backbones.groot_sources import MARKS
+from lerobot_policy_craft.backbones.builtin.groot.sources import SPECIAL_TOKENS as MARKS
 from lerobot_policy_craft.backbones.pretrained import Pretrained
 from lerobot_policy_craft.backbones.seam import Backbone, Observation, Spec
 from lerobot_policy_craft.method.losses import Batch

@@ -23,7 +23,7 @@ from lerobot_craft.sim.interface import get_benchmark
 from lerobot_craft.sim.libero import LiberoGoal
 from lerobot_craft.sim.render import Detail, render
 from lerobot_craft.sim.world import World
-from lerobot_policy_craft.backbones.nano import Nano
+from lerobot_policy_craft.backbones.builtin.nano import Nano
 from lerobot_policy_craft.backbones.seam import Observation
 from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.evaluation.players import LocalPlayer

@@ -84,6 +84,8 @@ def train(
     known_labels = stored_labels(out) or (stored_labels(earlier.run) if earlier else [])
     corpus = Corpus.read(data, labels, corrections, skipped, recipe.work_only, known_labels)
     plan = make_plan(corpus, backbone, recipe, base, tiny, cameras, accelerator.device.type, earlier)
+    if begun and begun.select == f"{select}:all":  # Its scores so far are comparable with no others.
+        select = begun.select
     if select == "held-out" and not plan.held_out:
         select = "last"
     validator = None if select in ("held-out", "last") else _benchmark_validator(select, plan)

@@ -43,6 +43,8 @@ class RunRecord(Document):
     def _migrate(self) -> Self:
         stored = {name: value for name, value in self.recipe.items() if name not in _REMOVED_SETTINGS}
         self.recipe = unwritten_settings(self.version, self.backbone, self.tiny) | stored
+        if self.version < 3 and self.select not in ("held-out", "last"):
+            self.select += ":all"  # Checkpoints were then scored on every combination of a benchmark.
         self.version = 3
         return self
 

@@ -1,10 +1,11 @@
-"""Does a backbone learn to listen? Trains each method alike and prints a table row of test rollouts for each.
+"""Does a backbone learn to follow instructions? Trains each method alike, and prints a row of its test rollouts.
 
 craft collect pick-place --out data
 python scripts/learning.py data runs --backbones pi0 pi05 groot smolvla --tiny
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 
 from lerobot_craft import evaluate, train
@@ -23,11 +24,9 @@ parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE")
 args = parser.parse_args()
 settings = {"steps": args.steps} | dict(setting.split("=") for setting in args.set)
 
-for backbone in args.backbones:
-    for method in args.methods:
-        for seed in args.seeds:
-            run = args.out / "-".join([backbone, method, *args.set, str(seed)])
-            train(args.dataset, run, backbone=backbone, tiny=args.tiny, method=method, seed=seed, **settings)
-            result = evaluate(run, args.benchmark, trials=args.trials, seeds=[seed])
-            cells = (backbone, method, seed, result.demonstrated, result.undemonstrated, result.right_first_entity)
-            print("|", " | ".join(map(str, cells)), "|", flush=True)
+for backbone, method, seed in product(args.backbones, args.methods, args.seeds):
+    run = args.out / "-".join([backbone, method, *args.set, str(seed)])
+    train(args.dataset, run, backbone=backbone, tiny=args.tiny, method=method, seed=seed, **settings)
+    result = evaluate(run, args.benchmark, trials=args.trials, seeds=[seed])
+    cells = (backbone, method, seed, result.demonstrated, result.undemonstrated, result.right_first_entity)
+    print("|", " | ".join(map(str, cells)), "|", flush=True)

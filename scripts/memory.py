@@ -5,57 +5,92 @@ each layer's fp32 input is kept, and one VLM layer, or one whole pass of the exp
 """
 
 from itertools import product
-from random import Random
+from typing import NamedTuple
 
 import torch
 from accelerate import init_empty_weights
 
-from lerobot_policy_craft.speed.gpu_checks import BACKBONES, PRESET_GIB, build, sampler
-from lerobot_policy_craft.training.recipe import make_recipe
+from lerobot_craft.commands.gpu_check import PRESET_GIB
+from lerobot_policy_craft.backbones.seam import Backbone
+from lerobot_policy_craft.speed.made_up import CAMERAS, made_up_batch, random_backbone
+from lerobot_policy_craft.training.recipe import Recipe, make_recipe
 
-CAMERAS, TEXT_TOKENS = 2, 48
-# For the vision tower, the language model and the expert: layers, width, feed-forward width. Then patches and
-# language-model tokens for each image.
+TEXT_TOKENS = 48
+FP32_BYTES = 4
+BF16_BYTES = 2
+GIB = 2**30
+# What one layer holds for its backward pass, for each token.
+MLP_TENSORS = 4
+NARROW_TENSORS = 12
+NARROW_BYTES = 3
+"""On average, since some of those tensors are in fp32 and some in bf16."""
+
+
+class Stack(NamedTuple):
+    layers: int
+    width: int
+    mlp_width: int
+
+    def layer_bytes(self, tokens: int) -> int:
+        """What one layer holds for its backward pass."""
+        return tokens * (MLP_TENSORS * BF16_BYTES * self.mlp_width + NARROW_TENSORS * NARROW_BYTES * self.width)
+
+    def input_bytes(self, tokens: int) -> int:
+        """The inputs of all the layers, which checkpointing keeps."""
+        return FP32_BYTES * self.layers * tokens * self.width
+
+
+class Shape(NamedTuple):
+    vision: Stack
+    language: Stack
+    expert: Stack
+    patches_per_image: int
+    tokens_per_image: int
+    reads_images_once: bool = False
+    """Whether one pass of the language model over the images serves all their instructions."""
+
+
+PI = Shape(Stack(27, 1152, 4304), Stack(18, 2048, 16384), Stack(18, 1024, 4096), 256, 256)
 SHAPES = {
-    "pi0": ((27, 1152, 4304), (18, 2048, 16384), (18, 1024, 4096), 256, 256),
-    "pi05": ((27, 1152, 4304), (18, 2048, 16384), (18, 1024, 4096), 256, 256),
-    "groot": ((24, 1024, 4096), (16, 2048, 6144), (32 + 12, 2048, 6144), 256, 66),
-    "smolvla": ((12, 768, 3072), (16, 960, 2560), (16, 720, 2048), 1024, 64),
+    "pi0": PI,
+    "pi05": PI,
+    "groot": Shape(Stack(24, 1024, 4096), Stack(16, 2048, 6144), Stack(32 + 12, 2048, 6144), 256, 66, True),
+    "smolvla": Shape(Stack(12, 768, 3072), Stack(16, 960, 2560), Stack(16, 720, 2048), 1024, 64),
 }
 
 
-def alive(tokens: int, width: int, inner: int) -> int:
-    """Bytes that one layer holds for its backward pass: four bf16 feed-forward tensors, and a dozen narrow ones."""
-    return tokens * (4 * 2 * inner + 12 * 3 * width)
+def weight_bytes(backbone: Backbone, recipe: Recipe, trained: int) -> int:
+    """The weights, and for each trained one its gradient and any of Adam's moments that are on the GPU."""
+    moments = 0 if recipe.adam_on_cpu else 2
+    weights = sum(parameter.numel() * parameter.element_size() for parameter in backbone.parameters())
+    return weights + (1 + moments) * FP32_BYTES * trained
+
+
+def activation_bytes(backbone: Backbone, recipe: Recipe, shape: Shape) -> int:
+    batch = made_up_batch(backbone, recipe, recipe.batch_size, torch.device("meta"))
+    rows = len(batch.instructions)
+    passes = rows + sum(map(len, batch.instructions))  # One for each state, and one for each instruction.
+    image_passes = rows if shape.reads_images_once else passes
+    mean_queries = (recipe.skill_queries + recipe.state_queries) // 2
+    tokens = image_passes * CAMERAS * shape.tokens_per_image + passes * (TEXT_TOKENS + mean_queries)
+    kept = shape.vision.input_bytes(rows * CAMERAS * shape.patches_per_image) + shape.language.input_bytes(tokens)
+
+    vlm_layer = 2 * shape.language.layer_bytes(tokens)  # With its gradients.
+    # The expert's largest pass is the skill loss's, with a positive and the negatives for each row.
+    expert_tokens = (1 + recipe.negatives) * recipe.batch_size * (recipe.chunk_size + 1)
+    expert_weights = BF16_BYTES * sum(parameter.numel() for parameter in backbone.expert_parameters())
+    expert_pass = shape.expert.layers * shape.expert.layer_bytes(expert_tokens) + expert_weights
+    return kept + max(vlm_layer, expert_pass)
 
 
 print("| Backbone | Preset | Trained, billions | Weights and optimiser, GiB | Activations, GiB | Peak, GiB |")
-for name in BACKBONES:
-    for preset, method in product(PRESET_GIB, ("craft", "craft-plus")):
-        recipe = make_recipe(name, False, preset, {"method": method})
-        with init_empty_weights():
-            backbone = build(name, recipe, False, torch.device("cpu"))
-        backbone.shrink_frozen_weights()
-        trained = sum(p.numel() for p in backbone.parameters() if p.requires_grad)
-        state = (4 if recipe.adam_on_cpu else 12) * trained + sum(
-            p.numel() * p.element_size() for p in backbone.parameters()
-        )
-
-        draw = max((sampler(recipe).draw(Random(seed)) for seed in range(9)), key=lambda draw: len(draw.rows))
-        rows, queries = len(draw.rows), recipe.skill_queries + recipe.state_queries
-        texts = sum(len(row.instructions) for row in draw.rows)
-        vision, language, expert, patches, tokens = SHAPES[name]
-        image_passes = rows if name == "groot" else rows + texts
-        read = image_passes * CAMERAS * tokens + (rows + texts) * (TEXT_TOKENS + queries // 2)
-        kept = 4 * (vision[0] * rows * CAMERAS * patches * vision[1] + language[0] * read * language[1])
-        expert_pass = expert[0] * alive(
-            (1 + recipe.negatives) * recipe.batch_size * (recipe.chunk_size + 1), *expert[1:]
-        )
-        expert_pass += 2 * sum(p.numel() for p in backbone.expert_parameters())  # Its weights again, in bf16.
-        activations = kept + max(2 * alive(read, *language[1:]), expert_pass)
-        figures = (trained / 1e9, state / 2**30, activations / 2**30, (state + activations) / 2**30)
-        print(
-            f"| {name} | {preset}, {method} | {figures[0]:.2f} |",
-            " | ".join(f"{figure:.1f}" for figure in figures[1:]),
-            "|",
-        )
+for name, preset, method in product(SHAPES, PRESET_GIB, ("craft", "craft-plus")):
+    recipe = make_recipe(name, tiny=False, preset=preset, settings={"method": method})
+    with init_empty_weights():
+        backbone = random_backbone(name, recipe, torch.device("cpu"))
+    backbone.shrink_frozen_weights()
+    trained = sum(parameter.numel() for parameter in backbone.parameters() if parameter.requires_grad)
+    weights_gib = weight_bytes(backbone, recipe, trained) / GIB
+    activations_gib = activation_bytes(backbone, recipe, SHAPES[name]) / GIB
+    memory = f"{weights_gib:.1f} | {activations_gib:.1f} | {weights_gib + activations_gib:.1f}"
+    print(f"| {name} | {preset}, {method} | {trained / 1e9:.2f} | {memory} |")

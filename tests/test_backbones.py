@@ -1,6 +1,9 @@
 """What the method assumes of every backbone, with queries on."""
 
+import subprocess
+import sys
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -8,12 +11,15 @@ from models import ALL_BACKBONES, LARGE_BACKBONES, TEXTS, make_backbone, observe
 from test_method import make_batch
 from torch.testing import assert_close
 
-from lerobot_craft import CraftError
-from lerobot_policy_craft.backbones import backbone_class
+from lerobot_craft import CraftError, train
+from lerobot_craft.formats.runs import HISTORY_FILE, History
+from lerobot_policy_craft.backbones import backbone_class, backbone_names
 from lerobot_policy_craft.backbones.sampling import sample
 from lerobot_policy_craft.backbones.seam import Observation, Spec, take
 from lerobot_policy_craft.method.losses import losses
+from lerobot_policy_craft.runtime.actor import Actor
 
+EXAMPLES = Path(__file__).parents[1] / "examples"
 CLOSE = {"atol": 2e-4, "rtol": 2e-4}
 every_backbone = pytest.mark.parametrize("name", ALL_BACKBONES)
 large_backbones = pytest.mark.parametrize("name", LARGE_BACKBONES)
@@ -172,3 +178,50 @@ def test_any_camera_size_and_resizing_twice_changes_nothing(name):
     backbone, seen = make_backbone(name).eval(), observe(1, (90, 160))
     small = replace(seen, images=[backbone.resize(images) for images in seen.images])
     assert_close(backbone.encode(seen, [TEXTS]), backbone.encode(small, [TEXTS]))
+
+
+def test_each_built_in_backbone_has_the_name_of_its_file():
+    assert {backbone_class(name).name for name in backbone_names()} == set(backbone_names()) == set(ALL_BACKBONES)
+    assert set(backbone_names(only_large=True)) == set(LARGE_BACKBONES)
+
+
+def test_without_transformers_nano_and_plugins_load_and_the_others_name_the_extra(monkeypatch):
+    monkeypatch.setenv("CRAFT_PLUGINS", str(EXAMPLES))
+    script = (
+        "import sys; sys.modules.update(transformers=None, peft=None, diffusers=None)\n"
+        "from lerobot_policy_craft.backbones import backbone_class\n"
+        "for name in ('nano', 'film', 'pi05'): print(backbone_class(name).name)"
+    )
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert result.stdout.split() == ["nano", "film"], result.stderr
+    assert "The pi05 backbone needs transformers" in result.stderr and "`vla` extra" in result.stderr
+
+
+def test_a_plugins_backbone_trains_with_craft_plus_saves_and_loads(demonstrations, tmp_path, monkeypatch):
+    monkeypatch.setenv("CRAFT_PLUGINS", str(EXAMPLES))
+    train(demonstrations, tmp_path, backbone="film", method="craft-plus", steps=30, checkpoints=1, select="last")
+    history = History.read(tmp_path / HISTORY_FILE).losses
+    assert {"flow", "skill", "change", "preserve", "blend", "bridge"} <= {term for entry in history for term in entry}
+    assert history[-1]["flow"] < history[0]["flow"]
+
+    policy = Actor.load(tmp_path).policy
+    seen = {f"observation.images.{camera}": torch.rand(1, 3, 64, 64) for camera in ("image", "image2")}
+    seen["observation.state"] = torch.zeros(1, 8)
+    noise = policy.noise(1)
+    red, green = (
+        policy.predict_action_chunk(seen | {"task": f"pick the {cube} cube and place it on the red plate"}, noise)
+        for cube in ("red", "green")
+    )
+    assert red.shape == (1, policy.config.chunk_size, 7) and red.isfinite().all() and not torch.equal(red, green)
+
+    monkeypatch.delenv("CRAFT_PLUGINS")
+    with pytest.raises(CraftError, match="Unknown backbone 'film'"):
+        Actor.load(tmp_path)
+
+
+def test_a_plugin_cannot_take_a_built_in_name(tmp_path, monkeypatch):
+    (tmp_path / "backbones").mkdir()
+    (tmp_path / "backbones" / "mine.py").write_text("from lerobot_policy_craft.backbones.builtin.nano import BACKBONE")
+    monkeypatch.setenv("CRAFT_PLUGINS", str(tmp_path))
+    with pytest.raises(CraftError, match="'nano', which is taken"):
+        backbone_class("nano")

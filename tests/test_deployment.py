@@ -82,7 +82,7 @@ def recorded_rollout(tmp_path, *options):
 
 @pytest.mark.parametrize(("name", "inference"), [("smolvla", "sync"), ("groot", "rtc")])
 def test_lerobot_rollout(policies, name, inference, tmp_path):
-    rtc = ["--inference.queue_threshold=12", "--inference.rtc.execution_horizon=8"] * (inference == "rtc")
+    rtc = ["--inference.queue_threshold=12", "--inference.rtc.execution_horizon=8"] if inference == "rtc" else []
     assert (
         recorded_rollout(
             tmp_path, f"--policy.path={policies[name]}", "--device=cpu", f"--inference.type={inference}", *rtc

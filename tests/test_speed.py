@@ -7,19 +7,23 @@ from dataclasses import replace
 import pytest
 import torch
 from helpers import run
+from lerobot.datasets import LeRobotDataset
 from models import ALL_BACKBONES, LARGE_BACKBONES, TEXTS, make_backbone, observe, shake
 from test_method import make_batch
 from torch._dynamo.testing import CompileCounter
 from torch.testing import assert_close
 
-from lerobot_craft import bench, train
+from lerobot_craft import CraftError, bench, train
 from lerobot_policy_craft import hardware
 from lerobot_policy_craft.backbones.sampling import sample
 from lerobot_policy_craft.backbones.seam import Observation
 from lerobot_policy_craft.method.losses import losses
 from lerobot_policy_craft.runtime.actor import Actor
+from lerobot_policy_craft.speed.cuts import Cut
+from lerobot_policy_craft.speed.data_races import frames
 from lerobot_policy_craft.speed.literal import literal_losses
-from lerobot_policy_craft.speed.models import Cut, build, made_up_batch
+from lerobot_policy_craft.speed.made_up import made_up_batch, random_backbone
+from lerobot_policy_craft.speed.model_races import against_literal
 from lerobot_policy_craft.speed.race import Race
 from lerobot_policy_craft.speed.stock import stock
 from lerobot_policy_craft.training.recipe import make_recipe
@@ -59,8 +63,8 @@ def test_a_shared_prefix_is_another_model_and_is_saved_as_such(demonstrations, t
 @torch.no_grad()
 def test_lerobots_side_of_a_race_runs_the_same_weights_on_the_same_inputs(name):
     plain = make_recipe(name, False, None, {}).model_copy(update={"skill_queries": 0, "state_queries": 0})
-    backbone = shake(build(name, plain, Cut(8 if name in ("groot", "smolvla") else 16, 3), CPU)).eval()
-    batch = made_up_batch(backbone, 1, CPU)
+    backbone = shake(random_backbone(name, plain, CPU, cut=Cut(8 if name in ("groot", "smolvla") else 16, 3))).eval()
+    batch = made_up_batch(backbone, plain, 1, CPU)
     theirs = stock(backbone, batch)
     theirs.model.eval()
     ours = sample(backbone, batch.observation, batch.instructions[0][:1], batch.noise)
@@ -99,7 +103,7 @@ def test_a_race_takes_turns_and_reports_medians_flops_and_memory(monkeypatch):
         return torch.ones(rows, 2) @ torch.ones(2, 5000)
 
     monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
-    row = Race(lambda: work("ours", 1), lambda: work("theirs", 5000), "slow", "", counted=True).run(repeats=3)
+    row = Race(lambda: work("ours", 1), lambda: work("theirs", 5000), "slow", "", count_flops=True).run(repeats=3)
     assert calls[4:] == ["ours", "theirs"] * 3
     assert (row["ours_s"], row["baseline_s"], row["speedup"], row["speedup_range"]) == (2, 10, 5, [2, 5])
     assert (row["ours_flops"], row["baseline_flops"]) == (2 * 2 * 5000, 2 * 2 * 5000**2)
@@ -108,9 +112,44 @@ def test_a_race_takes_turns_and_reports_medians_flops_and_memory(monkeypatch):
 
 def test_the_command_prints_one_document():
     (row,) = json.loads(run("craft", "bench", "--only", "data/", "--size", "small", "--repeats", 1, "--json").stdout)
-    assert row["name"] == "data/frames" and row["speedup"] == row["baseline_s"] / row["ours_s"] and row["baseline"]
+    assert (row["name"], row["size"], row["ours_flops"]) == ("data/frames", "small", None)
+    assert "LeRobotDataset" in row["baseline"] and row["ours_s"] > 0
 
 
-def test_the_literal_step_counts_more_arithmetic():
-    (row,) = bench("train/nano", sizes=["small"], repeats=1)
-    assert row["baseline_flops"] > 1.3 * row["ours_flops"] > 0
+def test_both_sides_of_the_data_race_deliver_the_datasets_frames(tmp_path):
+    race = frames("small", tmp_path)
+    dataset = LeRobotDataset("craft/bench", tmp_path / "dataset")
+    recorded = torch.stack([dataset[number]["observation.images.image2"] for number in range(len(dataset))])
+    for side in (race.ours, race.theirs):
+        _, wrist_images = side()
+        assert wrist_images.shape == (32, 3, 64, 64)
+        distances, nearest = torch.cdist(wrist_images.flatten(1), recorded.flatten(1), p=1).min(dim=1)
+        assert distances.max() / recorded[0].numel() < 1 / 255
+        assert nearest.max() - nearest.min() > len(dataset) / 2  # Shuffled across the episodes.
+
+
+def test_both_sides_of_a_training_race_compute_the_same_loss(tmp_path, monkeypatch):
+    monkeypatch.setattr(hardware, "fastest_precision", lambda _: "fp32")
+    losses_found = [getattr(against_literal("nano", "small", tmp_path), side)() for side in ("ours", "theirs")]
+    assert_close(*losses_found, rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("name", ALL_BACKBONES)
+@torch.no_grad()
+def test_a_training_step_encodes_each_image_once_however_many_instructions_it_has(name):
+    backbone, sizes = make_backbone(name).train(), []
+    backbone.vision.register_forward_hook(
+        lambda module, inputs, output: sizes.append(getattr(output, "last_hidden_state", output).numel())
+    )
+    batch = make_batch(backbone)
+    backbone.encode(observe(1), [TEXTS[:1]])
+    for_one_observation = sum(sizes)
+    sizes.clear()
+    losses(backbone, batch)
+    assert sum(sizes) == len(batch.instructions) * for_one_observation > 0
+
+
+@pytest.mark.parametrize(("only", "advice"), [("walk", "train/, infer/, data/, sim/"), ("infer/nano", "infer/pi05")])
+def test_an_unknown_race_is_refused_with_the_known_ones(only, advice):
+    with pytest.raises(CraftError, match=advice):
+        bench(only)

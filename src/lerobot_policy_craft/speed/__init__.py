@@ -1,1 +1,1 @@
-"""`craft bench`: our code beside its baselines, timed in one run."""
+"""`craft bench` and `craft gpu-check`. A race times our code beside a baseline that does the same work."""

@@ -68,7 +68,7 @@ class _LiteralStep:
         """Equation 5 or 6."""
         rows, _, references = torch.tensor(transfers, device=self.device).T
         texts = [self.batch.instructions[row][number] for row, number, _ in transfers]
-        z_skill = one_pass(self.backbone, observations_at(self.batch.observation, rows), texts)
+        z_skill = one_pass(self.backbone, _observations_at(self.batch.observation, rows), texts)
         errors = self._errors(references, detached(self.z_state), z_skill, fixed_expert=True)
         return errors[self.batch.within[references]].mean()
 
@@ -82,7 +82,7 @@ class _LiteralStep:
         return (velocity - self.u[rows])[..., : self.backbone.spec.action_dim].square().mean(dim=-1)
 
 
-def observations_at(observation: Observation, rows: Tensor) -> Observation:
+def _observations_at(observation: Observation, rows: Tensor) -> Observation:
     return Observation([images[rows] for images in observation.images], observation.state[rows])
 
 

@@ -52,7 +52,7 @@ def load_strictly(
     Where only one slice along a stored tensor's first axis is wanted, `index_of` gives its index from our name.
     """
     with fetching("weights", base), ExitStack() as stack:
-        file_of = {}
+        file_of: dict[str, Any] = {}
         for path in _weight_files(base):
             file = stack.enter_context(safe_open(path, "pt"))
             file_of |= dict.fromkeys(file.keys(), file)

@@ -107,6 +107,15 @@ def test_the_same_result_alone_or_padded_in_a_batch(name, queries):
     )
 
 
+def test_checkpointing_is_given_a_tensor_so_that_a_gpus_dropout_is_repeated(monkeypatch):
+    backbone, given = make_backbone("groot").train(), []
+    backbone.use_checkpointing()
+    spy = lambda run, *inputs, **_: given.append(inputs) or run(*inputs)  # noqa: E731
+    monkeypatch.setattr("lerobot_policy_craft.backbones.seam.checkpoint", spy)
+    losses(backbone, make_batch(backbone))
+    assert given and all(any(map(torch.is_tensor, inputs)) for inputs in given)
+
+
 @large_backbones
 def test_the_same_losses_and_gradients_with_gradient_checkpointing(name):
     results = []

@@ -127,10 +127,12 @@ def test_made_up_rows_keep_their_grip_and_go_where_their_words_say(tmp_path):
     states = np.vstack([plan.corpus.state[[row.frame for row in draw.rows]], *added.states])
     carried = 0
     for (row, number), actions, counts in zip(*added.targets["bridge"], strict=True):
-        placing = row >= len(draw.rows) or draw.rows[row].stretch.step == 1
+        made_up = row >= len(draw.rows)
+        placing = bool(states[row, 3] > 0.3) if made_up else draw.rows[row].stretch.step == 1
+        height = 0.08 if made_up and not placing else 0  # A retry goes back to above the cube.
         colour = parse(texts[row][number]).skills[placing].entity.split()[0]
         assert actions[counts][-1, :3] == pytest.approx(
-            [0.1 + 0.2 * placing, -0.15 if colour == "red" else 0.15, 0], abs=0.06
+            [0.1 + 0.2 * placing, -0.15 if colour == "red" else 0.15, height], abs=0.06
         )
         assert actions[counts, 3] == pytest.approx(HOLDING * placing, abs=0.02)
         assert np.linalg.norm(actions[0, :3] - states[row, :3]) < 1.2 * LAG_S * 0.27

@@ -285,7 +285,8 @@ def test_damaged_episodes_are_named_and_can_be_left_out(dataset_copy, tmp_path):
 
 def test_real_untidy_recordings_train_as_they_are(outside_data, tmp_path):
     plan = train(outside_data / "franka_real", tmp_path / "run", steps=5)
-    assert (plan["episodes"], plan["with_skill_labels"], plan["losses_without_data"]) == (16, 12, [])
+    assert (plan["episodes"], plan["with_skill_labels"], plan["losses_without_data"]) == (16, 9, [])
+    assert "7 of 16 episodes" in plan["warnings"][0] and "too few to help" in plan["warnings"][1]
 
 
 def test_logging_and_upload_on_request(demonstrations, tmp_path, monkeypatch):

@@ -25,6 +25,8 @@ METHODS = ("ft", "craft", "craft-plus")
 
 
 class _Job(Document):
+    """What `demo.json` records."""
+
     version: Literal[1, 2, 3] = 3  # type: ignore[assignment]
     benchmark: str
     seed: int = Field(ge=0)
@@ -40,6 +42,7 @@ class _Job(Document):
     def _migrate(self) -> Self:
         if self.version < 3:
             self.settings = unwritten_settings(self.version, "nano", tiny=False)
+            self.without = ["all"]
             self.version = 3
         return self
 
@@ -64,9 +67,13 @@ def demo(
     begun = _Job.read(out / "demo.json") if (out / "demo.json").is_file() else None
     if scenes is None:
         scenes = begun.scenes if begun else _usual_scenes(benchmark)
+    if begun and not without:
+        without = begun.without
     job = _Job.of(benchmark=benchmark, seed=seed, scenes=scenes, without=sorted(without), steps=steps, trials=trials)
     if begun:
         job.settings = begun.settings
+    elif benchmark == "pick-place":
+        job.settings = {"steps": defaults.DEMO_PICK_PLACE_STEPS}
     with claim(out, "demo.json", job):
         if not (out / "dataset").exists():
             collect(benchmark, out / "dataset", scenes=scenes, seed=seed, without=without)
@@ -74,13 +81,13 @@ def demo(
             segment(out / "dataset", out / "labels.json")
         runs = {method: out / "runs" / method for method in METHODS}
         files = {method: evaluation_file(run, benchmark, "test", trials, [seed]) for method, run in runs.items()}
-        with workers(len(METHODS)) as run:  # Even on two cores: three jobs at once end sooner than two and then one.
-            run([partial(_train_and_evaluate, out, job, m) for m in METHODS if not files[m].exists()])
+        unfinished = [method for method in METHODS if not files[method].exists()]
+        with workers(len(METHODS)) as run_jobs:  # Even on two cores, three at once end sooner than two and then one.
+            run_jobs([partial(_train_and_evaluate, out, job, method) for method in unfinished])
         results = {method: Evaluation.read(file) for method, file in files.items()}
+        documents = {method: result.model_dump(mode="json") for method, result in results.items()}
         with atomic(out / "results.json") as scratch:
-            scratch.write_text(
-                json.dumps({m: result.model_dump(mode="json") for m, result in results.items()}, indent=1)
-            )
+            scratch.write_text(json.dumps(documents, indent=1))
         write_report(list(files.values()), out / "report.html")
     say(f"The report is {out / 'report.html'}")
     return results

@@ -56,7 +56,7 @@ def train(
     `backbone` is nano unless given. `start_from` is a finished run, whose model, settings and datasets carry over.
     `settings` are fields of `Recipe`, such as `method`, `steps` and `seed`. `select` picks the checkpoint to keep:
     by error on `held-out` episodes, by success on a benchmark's demonstrated combinations, or the `last`.
-    With `keep_checkpoints`, every candidate stays in `out/kept`.
+    "BENCHMARK:all" scores the undemonstrated combinations too. With `keep_checkpoints`, every candidate stays in `out/kept`.
     """
     out = Path(out)
     given = {name: value for name, value in settings.items() if value is not None}
@@ -175,7 +175,7 @@ def _plan_text(plan: dict[str, Any], method_lines: dict[str, str]) -> str:
         "Data": f"{plan['episodes']} episodes, {plan['with_skill_labels']} with skill labels, "
         f"{plan['held_out']} held out; "
         f"{plan['demonstrated']} combinations demonstrated, {plan['undemonstrated']} to unlock",
-        "Work": f"{plan['work_s']:.0f} of {plan['recorded_s']:.0f} recorded seconds are learned from",
+        "Work": f"{plan['work_s']:.0f} of {plan['recorded_s']:.0f} recorded seconds are kept",
         "Cameras": f"{', '.join(cameras)}{unused}",
         "Method": f"{plan['method']}: {', '.join(plan['losses'])}{unfed}",
         **method_lines,

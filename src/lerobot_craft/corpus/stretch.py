@@ -28,7 +28,9 @@ class Stretch:
 
     @property
     def closing_in(self) -> Sequence[int]:
-        """The last of the frames that lead to the target. None at all without a target."""
+        """The last of the frames that lead to a pick's grasp. Other stretches have none."""
+        if self.step is None or self.skill.operation != "pick":
+            return ()
         approach = bisect_right(self.frames, self.target)
         return self.frames[int((1 - _CLOSING_IN) * approach) : approach]
 

@@ -55,7 +55,7 @@ def unwritten_settings(version: int, backbone: str, tiny: bool) -> dict[str, Any
     if version < 3:
         small = backbone == "nano" or tiny
         settings |= {"work_only": False, "chunk_s": 0.5 if small else 1.0, "executed_s": 0.25 if small else 0.5}
-        settings |= {"relative_actions": False, "pose_noise": 0.0, "near_target": 0.0}
+        settings |= {"relative_actions": False, "state_noise": 0.0, "image_shift": 0.0, "near_grasp": 0.0}
         settings |= {"steps": 2500} if backbone == "nano" and not tiny else {}
     if version < 2:
         settings |= {"bridge_weight": 0.0, "shared_prefix": None}

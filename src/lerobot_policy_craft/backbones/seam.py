@@ -207,14 +207,15 @@ class Backbone(nn.Module, ABC):
         but not into its parameters.
         """
 
-        def run() -> Tensor:
+        def run(noisy: Tensor, time: Tensor) -> Tensor:
             with _frozen(self.expert_parameters() if fixed_expert else ()):
                 return self.expert_given(state, skill)(noisy, time).float()
 
         if self.checkpointing and self.training:
             # The freeze is inside the checkpoint, so that the recomputation is frozen too.
-            return checkpoint(run, use_reentrant=False)
-        return run()
+            # PyTorch restores the random state, and so the dropout, only on the devices of tensor arguments.
+            return checkpoint(run, noisy, time, use_reentrant=False)
+        return run(noisy, time)
 
     @abstractmethod
     def expert_given(self, state: Representation, skill: Representation) -> Field:

@@ -22,7 +22,7 @@ class Sampling(Protocol):
     batch_size: int
     samples_per_skill: int
     negatives: int
-    near_target: float
+    near_grasp: float
 
     @property
     def weights(self) -> dict[str, float]: ...
@@ -73,7 +73,7 @@ class Sampler:
     def row(self, stretch: Stretch, rng: Random) -> Row:
         text = self._method.wording(stretch.instruction, stretch.step)
         frames = stretch.frames
-        if self._recipe.near_target and rng.random() < self._recipe.near_target:
+        if self._recipe.near_grasp and rng.random() < self._recipe.near_grasp:
             frames = stretch.closing_in or frames
         return Row(rng.choice(frames), stretch, [text])
 

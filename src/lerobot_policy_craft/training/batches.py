@@ -14,6 +14,7 @@ from lerobot_policy_craft.method.batch import Batch, Lesson
 from lerobot_policy_craft.method.draw import Draw
 from lerobot_policy_craft.method.extension import Additions, Extension, FrameSource, Targets
 from lerobot_policy_craft.relative import RelativeActions
+from lerobot_policy_craft.training.augmentation import Augmentation
 from lerobot_policy_craft.training.normalisation import Normaliser
 
 SEED_BITS = 63  # The most that a PyTorch generator takes as a signed integer.
@@ -34,7 +35,7 @@ class Batches:
     backbone: Backbone
     device: torch.device
     relative: RelativeActions | None = None
-    pose_noise: float = 0.0
+    augmentation: Augmentation = Augmentation()
 
     def assemble(self, draw: Draw, rng: Random, extension: Extension | None = None) -> Batch:
         chunk = self.backbone.spec.chunk_size
@@ -42,13 +43,14 @@ class Batches:
         pixels = self.frames[numbers]
         added = extension.add(draw, pixels, self.frames, rng) if extension else Additions()
 
-        images = [to_images(torch.cat(camera), self.device) for camera in zip(pixels, *added.pixels, strict=True)]
+        generator = torch.Generator().manual_seed(rng.getrandbits(SEED_BITS))
+        cameras = [torch.cat(groups) for groups in zip(pixels, *added.pixels, strict=True)]
+        images = [to_images(self.augmentation.pixels(camera, generator), self.device) for camera in cameras]
         state = self.normalise(STATE, np.concatenate([self.state[numbers], *added.states]))
         window, valid = self.timeline.chunks(numbers, chunk)
         within = valid & (window < [[row.stretch.span.stop] for row in draw.rows])
-        generator = torch.Generator().manual_seed(rng.getrandbits(SEED_BITS))
         return Batch(
-            observation=Observation(images, self._blurred(state, generator).to(self.device)),
+            observation=Observation(images, self.augmentation.state(state, generator).to(self.device)),
             instructions=[row.instructions for row in draw.rows] + [[text] for text in added.instructions],
             actions=self._chunks(self.timeline.actions[window], state[: len(numbers)]),
             valid=self._mask(valid),
@@ -60,13 +62,6 @@ class Batches:
             preserving=draw.preserving,
             lessons=[self._lesson(term, targets, state) for term, targets in added.targets.items()],
         )
-
-    def _blurred(self, state: Tensor, generator: torch.Generator) -> Tensor:
-        """With noise on the arm's pose. Offsets are still measured from the true one."""
-        if not (self.relative and self.pose_noise):
-            return state
-        noise = self.pose_noise * torch.randn(state.shape, generator=generator)
-        return torch.where(self.relative.follows.any(dim=1), state + noise, state)
 
     def _lesson(self, term: str, targets: Targets, state: Tensor) -> Lesson:
         rows = [row for row, _ in targets.sources]

@@ -18,7 +18,7 @@ from lerobot_policy_craft.backbones.seam import Source
 from lerobot_policy_craft.configuration_craft import CraftConfig
 from lerobot_policy_craft.modeling_craft import CraftPolicy
 
-_READING = ("work_only", "near_target")
+_READING = ("work_only", "near_grasp")
 _SHAPE = ("chunk_size", "skill_queries", "state_queries", "adapt", "input_features", "output_features")
 
 

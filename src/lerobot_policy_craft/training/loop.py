@@ -20,6 +20,7 @@ from lerobot_policy_craft.backbones.sampling import sample
 from lerobot_policy_craft.method.draw import Draw
 from lerobot_policy_craft.modeling_craft import CraftPolicy
 from lerobot_policy_craft.runtime.actor import Actor
+from lerobot_policy_craft.training.augmentation import Augmentation
 from lerobot_policy_craft.training.batches import SEED_BITS, Batches
 from lerobot_policy_craft.training.checkpoints import Checkpoints
 from lerobot_policy_craft.training.frame_cache import Frames
@@ -67,7 +68,7 @@ class Trainer:
             self.backbone,
             accelerator.device,
             policy.relative,
-            plan.recipe.pose_noise,
+            Augmentation(plan.recipe.image_shift, plan.recipe.state_noise if policy.relative else 0),
         )
 
     def _new_history(self, policy: CraftPolicy) -> History:
@@ -174,7 +175,7 @@ class Trainer:
         """Minus the squared error of sampled chunks on held-out episodes, with the same frames and noise each time."""
         rng = Random(0)
         stretches = [stretch for episode in self.plan.held_out.values() for stretch in episode]
-        batches = replace(self.batches, pose_noise=0)
+        batches = replace(self.batches, augmentation=Augmentation())
         errors: list[Tensor] = []
         while len(errors) * self.plan.recipe.batch_size < _HELD_OUT_FRAMES:
             chosen = rng.choices(stretches, [len(s.frames) for s in stretches], k=self.plan.recipe.batch_size)

@@ -65,7 +65,9 @@ class Optimiser:
     def update(self, step: int, batches: Sequence[SeededBatch]) -> dict[str, Tensor]:
         """Learn from this process's batches. Returns their mean of each term, and the gradient's norm."""
         means = self._accumulate_gradients(self.recipe.weights_at(step), batches)
-        norm = nn.utils.clip_grad_norm_(self.parameters, self.recipe.clip_norm, foreach=True)
+        norm = nn.utils.clip_grad_norm_(
+            self.parameters, self.recipe.clip_norm, foreach=self.accelerator.device.type != "mps"
+        )
         if not norm.isfinite():
             culprits = [f"the {name} loss" for name, value in means.items() if not value.isfinite()] or ["the gradient"]
             raise CraftError(

@@ -76,13 +76,15 @@ class Recipe(BaseModel):
 
     relative_actions: bool = False
     """Where actions are positions, have the model name them as offsets from the arm's pose."""
-    pose_noise: Weight = 0.0
-    """Gaussian noise, in normalised units, on the pose that a model with relative actions reads while it trains.
+    state_noise: Weight = 0.0
+    """Gaussian noise, in normalised units, on the state that a model with relative actions reads while it trains.
 
     Without it a model recalls a few dozen demonstrations by their poses, and does not learn to steer by its cameras.
     """
-    near_target: Share = 0.0
-    """The share of a skill's rows that are drawn from the last part of its approach, where precision decides."""
+    image_shift: float = Field(0.0, ge=0, le=0.25)
+    """The most that a training image is moved, as a share of its side."""
+    near_grasp: Share = 0.0
+    """The share of a pick's rows that are drawn from the last part of its approach, where precision decides."""
     work_only: bool = True
     """Leave out waits, failed grasps and the way home, and learn to hold still once the work is done."""
     held_out: float = Field(0.05, ge=0, le=0.5)

@@ -23,6 +23,8 @@ from lerobot_policy_craft.method.plus.targets import OpeningFrames, TargetFinder
 _EN_ROUTE_SHARE = 0.75  # Of the rows past the first operation.
 _OWN_TARGET_SHARE = 0.5  # Of those: the recording shows exactly where its own target is.
 _IN_TRANSIT = (0.3, 0.7)  # Progress at which the gripper has settled, and has not begun the next piece of work.
+_RETRY_SHARE = 0.3  # Of the rows that carry something.
+_LATEST_RETRY = 0.6  # Progress. Nearer to its target, an empty hand has finished.
 _EARLY = 0.2
 _LATE = 0.8
 _MASK_EPISODES = 32
@@ -37,6 +39,8 @@ class Crossing(NamedTuple):
     hand: int
     """The frame of `own` whose gripper commands it goes on with."""
     other: Stretch
+    pose: int | None = None
+    """A frame to go all the way to, in place of the target of `other`."""
 
 
 class _Swap(NamedTuple):
@@ -45,6 +49,16 @@ class _Swap(NamedTuple):
     row: int
     text: str
     other: Stretch
+
+
+class _MadeUpRow(NamedTuple):
+    """The frame in which a bridge starts, with the hand of another frame."""
+
+    text: str
+    crossing: Crossing
+    hand: int
+    operation: str
+    """That whose frames show which pixels belong to the hand."""
 
 
 class Plus:
@@ -60,6 +74,7 @@ class Plus:
         episodes = {frames.start: r.episode for frames, r in zip(corpus.episodes, corpus.recordings, strict=True)}
         looks = OpeningFrames(corpus.dataset, episodes, material.cameras)
         self.finder = TargetFinder(material.sampler.executions, self.geometry.poses, looks)
+        self._picks = {(pick.episode, pick.span.stop): pick for pick in self._executions.get("pick", [])}
         self._hand_masks: dict[str, list[Tensor]] = {}
 
     def outlook(self) -> Outlook:
@@ -81,7 +96,9 @@ class Plus:
         if "blend" in self.terms and later:
             additions.targets["blend"] = self._blends(additions, draw, later, pixels, frames, rng)
         if "bridge" in self.terms and self.geometry.bridges:
-            bridges = self._from_rows(draw, swaps) | self._en_route(additions, draw, later, frames, rng)
+            bridges = self._from_rows(draw, swaps)
+            made_up = self._en_route(draw, later, rng) + self._retries(draw, later, rng)
+            bridges |= self._add_rows(additions, draw, made_up, frames)
             if targets := self._bridge_targets(bridges):
                 additions.targets["bridge"] = targets
         return additions
@@ -124,37 +141,60 @@ class Plus:
                 bridges[swap.row, row.number_of(swap.text)] = crossing
         return bridges
 
-    def _en_route(
-        self, additions: Additions, draw: Draw, swaps: Sequence[_Swap], frames: FrameSource, rng: Random
-    ) -> dict[tuple[int, int], Crossing]:
+    def _en_route(self, draw: Draw, swaps: Sequence[_Swap], rng: Random) -> list[_MadeUpRow]:
         """Rows for the middle of a bridge, which no recording of a later operation shows.
 
         The empty hand did go there, on its way out and home. Such a frame is given the grip of that operation.
         """
-        found = defaultdict(list)
+        rows = []
         for row, text, other in swaps:
             own = draw.rows[row].stretch
             if rng.random() >= _EN_ROUTE_SHARE or not self.geometry.empty_handed(own):
                 continue
             if rng.random() < _OWN_TARGET_SHARE:
                 other = own
-                text = rng.choice([own.instruction.text, *self._sampler.options(own, own.skill.entity)])
+                text = self._any_wording(own, rng)
             if crossing := self._crossing(self._in_transit(own, rng), own, other):
                 start = rng.choice(self.geometry.empty_handed(own))
-                found[own.skill.operation].append((text, crossing._replace(start=start)))
+                # From any execution, so that what the hand holds says nothing of the target.
+                hand = self._in_transit(rng.choice(self._executions[own.skill.operation]), rng)
+                rows.append(_MadeUpRow(text, crossing._replace(start=start), hand, own.skill.operation))
+        return rows
 
+    def _retries(self, draw: Draw, swaps: Sequence[_Swap], rng: Random) -> list[_MadeUpRow]:
+        """Rows for a grasp that failed: a frame of a carry, given an empty hand, goes back to approach the object."""
+        rows = []
+        for swap in swaps:
+            carry = draw.rows[swap.row].stretch
+            pick = self._picks.get((carry.episode, carry.span.start))
+            if not pick or rng.random() >= _RETRY_SHARE or not self.geometry.empty_handed(carry):
+                continue
+            start = self.geometry.frame_at(carry, _LATEST_RETRY * rng.random() ** 2)  # Mostly just after the grasp.
+            approach = self.geometry.approach(pick)
+            crossing = Crossing(start, pick, approach, pick, pose=approach)
+            hand = rng.choice(self.geometry.empty_handed(carry))
+            rows.append(_MadeUpRow(self._any_wording(pick, rng), crossing, hand, carry.skill.operation))
+        return rows
+
+    def _any_wording(self, stretch: Stretch, rng: Random) -> str:
+        """Its own instruction, or one that asks for the same skill here."""
+        return rng.choice([stretch.instruction.text, *self._sampler.options(stretch, stretch.skill.entity)])
+
+    def _add_rows(
+        self, additions: Additions, draw: Draw, rows: Sequence[_MadeUpRow], frames: FrameSource
+    ) -> dict[tuple[int, int], Crossing]:
         bridges: dict[tuple[int, int], Crossing] = {}
         grippers = self._corpus.grippers[STATE]
-        for operation, pairs in found.items():
-            starts = [crossing.start for _, crossing in pairs]
-            # From any execution, so that what the hand holds says nothing of the target.
-            hands = [self._in_transit(rng.choice(self._executions[operation]), rng) for _ in pairs]
+        for operation in dict.fromkeys(row.operation for row in rows):
+            group = [row for row in rows if row.operation == operation]
+            starts = [row.crossing.start for row in group]
+            hands = [row.hand for row in group]
             cameras = zip(self._masks(operation, frames), frames[hands], frames[starts], strict=True)
             pictures = [torch.where(mask, hand, scene) for mask, hand, scene in cameras]
             state = self._corpus.state[starts]
             state[:, grippers] = self._corpus.state[hands][:, grippers]
-            sources = additions.add_rows(draw, pictures, state, [text for text, _ in pairs])
-            bridges.update(zip(sources, (crossing for _, crossing in pairs), strict=True))
+            sources = additions.add_rows(draw, pictures, state, [row.text for row in group])
+            bridges.update(zip(sources, (row.crossing for row in group), strict=True))
         return bridges
 
     def _bridge_targets(self, bridges: dict[tuple[int, int], Crossing]) -> Targets | None:
@@ -180,10 +220,16 @@ class Plus:
     def paths(self, crossings: Sequence[Crossing], steps: int) -> tuple[np.ndarray, np.ndarray]:
         """See `Bridges.paths`. A bridge stops as far short of a target as that target may have been misplaced."""
         assert self.geometry.bridges
-        errors = np.array([0 if c.other is c.own else self.finder.error(c.other.skill) for c in crossings])
         starts = [crossing.start for crossing in crossings]
-        goals = [crossing.other.target for crossing in crossings]
-        return self.geometry.bridges.paths(starts, goals, ARRIVED * self.geometry.spacing + errors, steps)
+        goals = [crossing.other.target if crossing.pose is None else crossing.pose for crossing in crossings]
+        margins = np.array([self._margin(crossing) for crossing in crossings])
+        return self.geometry.bridges.paths(starts, goals, margins, steps)
+
+    def _margin(self, crossing: Crossing) -> float:
+        if crossing.pose is not None:
+            return -np.inf  # It stays there while the gripper opens.
+        error = 0 if crossing.other is crossing.own else self.finder.error(crossing.other.skill)
+        return ARRIVED * self.geometry.spacing + error
 
     def sample_crossing(self, own: Stretch, rng: Random) -> Crossing | None:
         """From the start of an execution, under one of its counterfactuals."""

@@ -36,6 +36,7 @@ class Geometry:
         self._episodes = list(dict.fromkeys(stretch.episode for stretch in executions))
         self.progress = cache(self._progress)
         self.arrival = cache(self._arrival)
+        self.approach = cache(self._approach)
         self.empty_handed = cache(self._empty_handed)
 
     def _progress(self, stretch: Stretch) -> np.ndarray:
@@ -54,6 +55,12 @@ class Geometry:
         frames = np.arange(stretch.span.start, stretch.target + 1)
         distances = np.linalg.norm(self.poses[frames] - self.poses[stretch.target], axis=1)
         return int(frames[np.argmax(distances <= ARRIVED * self.spacing)])
+
+    def _approach(self, stretch: Stretch) -> int:
+        """The last frame before the arm comes near its target."""
+        frames = np.array([frame for frame in stretch.frames if frame < self.arrival(stretch)] or stretch.frames[:1])
+        distances = np.linalg.norm(self.poses[frames] - self.poses[stretch.target], axis=1)
+        return int(frames[distances > NEAR_TARGET * self.spacing].max(initial=frames[0]))
 
     def _empty_handed(self, stretch: Stretch) -> list[int]:
         """Frames from the rest of its episode in which the arm is on its way somewhere, and holds nothing."""

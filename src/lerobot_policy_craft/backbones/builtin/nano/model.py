@@ -82,8 +82,9 @@ class Nano(Backbone):
         "chunk_s": 0.5,
         "executed_s": 0.25,
         "relative_actions": True,
-        "pose_noise": 0.3,
-        "near_target": 0.35,
+        "state_noise": 0.3,
+        "image_shift": 0.03,
+        "near_grasp": 0.45,
     }
     tiny_recipe = {"steps": 200}
     normalization = NormalizationMode.MEAN_STD

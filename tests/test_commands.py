@@ -161,7 +161,7 @@ def test_collect_names_the_datasets_that_it_wrote(tmp_path, monkeypatch, capsys)
         ("collect pick-place --out OUT --teleop joystick", "keyboard, spacemouse"),
         ("eval RUN --benchmark pick-place-joints", "an action of 8"),
         ("train DATA --out OUT --backbone groot --tiny --set shared_prefix=true", "cannot be changed"),
-        ("bench --only trian", "train/nano"),
+        ("bench --only trian", "train/, infer/"),
         ("bench --size huge", "small, large"),
         ("bench --only sim/", "libero extra"),
         ("audit nowhere.txt", "nowhere.txt"),

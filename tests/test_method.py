@@ -47,8 +47,9 @@ def literal(backbone, batch, tau):
 
     def errors(i, skill, keep, actions=None):
         a, noise, t = torch.zeros_like(batch.noise[i]), batch.noise[i], batch.time[i]
-        a[:, :dims] = batch.actions[i] * (batch.valid[i, :, None] | (not backbone.zeroes_past_the_end))
-        a[:, :dims] = a[:, :dims] if actions is None else actions
+        if actions is None:
+            actions = batch.actions[i] * (batch.valid[i, :, None] | (not backbone.zeroes_past_the_end))
+        a[:, :dims] = actions
         if backbone.flow.value == "noise_at_one":
             x, u = t * noise + (1 - t) * a, noise - a
         else:

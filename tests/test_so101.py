@@ -175,8 +175,10 @@ def test_reworded_evaluation_uses_new_wordings_and_its_own_file(tmp_path, monkey
     plain = KeepsStill()
     reworded = KeepsStill()
     for player in (plain, reworded):
-        monkeypatch.setattr(evaluate, "open_player", lambda *_, player=player: nullcontext(player))
-        evaluate.evaluate(tmp_path, "so101", trials=8, reworded=player is reworded)
+        monkeypatch.setattr(
+            "lerobot_craft.commands.evaluate.open_player", lambda *_, player=player: nullcontext(player)
+        )
+        evaluate(tmp_path, "so101", trials=8, reworded=player is reworded)
     assert "Grab the red cube and put it in the basket" in plain.heard
     assert (len(plain.heard), len(reworded.heard), len(plain.heard & reworded.heard)) == (9, 72, 0)
     first, second = map(Evaluation.read, sorted(tmp_path.glob("evaluations/*.json")))
@@ -184,7 +186,7 @@ def test_reworded_evaluation_uses_new_wordings_and_its_own_file(tmp_path, monkey
     assert [rate.trials for rate in second.wordings.values()] == [9] * 8
     assert {video.instruction for video in second.videos} <= reworded.heard
     with pytest.raises(CraftError, match="no other wordings"):
-        evaluate.evaluate(tmp_path, "pick-place", reworded=True)
+        evaluate(tmp_path, "pick-place", reworded=True)
 
 
 def test_it_is_lerobots_sim_robot_with_no_rate_or_size_given():

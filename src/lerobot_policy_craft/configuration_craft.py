@@ -12,7 +12,7 @@ from lerobot_craft.errors import CraftError
 from lerobot_policy_craft.backbones.seam import Spec
 
 FORMAT_VERSION = 3
-"""Version 2 added `lookups` and `shared_prefix` to `architecture`, and version 3 added `phrasebook`."""
+"""Version 2 added `lookups` and `shared_prefix` to `architecture`, and version 3 `phrasebook` and `relative_actions`."""
 
 
 @PreTrainedConfig.register_subclass("craft")

@@ -28,11 +28,13 @@ class RelativeActions:
     @classmethod
     def fit(cls, state: Tensor, chunks: Tensor, grippers: Sequence[int]) -> "RelativeActions | None":
         """From (frame, state) and the (frame, step, action) that follow. None if no action is a position of the arm."""
+        if not state.numel():
+            return None
         commands = chunks[:, 0]
         follows = torch.zeros(state.shape[1], commands.shape[1])
         covariance = (state - state.mean(dim=0)).T @ (commands - commands.mean(dim=0)) / len(state)
         correlation = covariance / torch.outer(state.std(dim=0), commands.std(dim=0)).clamp(1e-6)
-        for action in range(commands.shape[1]) if state.numel() else ():
+        for action in range(commands.shape[1]):
             followed = int(correlation[:, action].argmax())
             if action not in grippers and correlation[followed, action] > _LEAST_CORRELATION:
                 follows[followed, action] = covariance[followed, action] / state[:, followed].var()

@@ -29,7 +29,7 @@ from lerobot_craft.cli.options import (
 from lerobot_craft.cli.terminal import print_json, stdout_to_stderr
 
 _DEMO_SCENES_HELP = f"Training scenes. Default: {defaults.DEMO_PICK_PLACE_SCENES} for pick-place."
-_SELECT_HELP = "Keep the checkpoint chosen by: held-out, last or a benchmark."
+_SELECT_HELP = "Keep the checkpoint chosen by: held-out, last, BENCHMARK (demonstrated tasks) or BENCHMARK:all."
 
 
 def demo(

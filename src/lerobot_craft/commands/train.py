@@ -56,7 +56,8 @@ def train(
     `backbone` is nano unless given. `start_from` is a finished run, whose model, settings and datasets carry over.
     `settings` are fields of `Recipe`, such as `method`, `steps` and `seed`. `select` picks the checkpoint to keep:
     by error on `held-out` episodes, by success on a benchmark's demonstrated combinations, or the `last`.
-    "BENCHMARK:all" scores the undemonstrated combinations too. With `keep_checkpoints`, every candidate stays in `out/kept`.
+    "BENCHMARK:all" scores the undemonstrated combinations too.
+    With `keep_checkpoints`, every candidate stays in `out/kept`.
     """
     out = Path(out)
     given = {name: value for name, value in settings.items() if value is not None}

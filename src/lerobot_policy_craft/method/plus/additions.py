@@ -22,6 +22,7 @@ from lerobot_policy_craft.method.plus.targets import OpeningFrames, TargetFinder
 
 _EN_ROUTE_SHARE = 0.75  # Of the rows past the first operation.
 _OWN_TARGET_SHARE = 0.5  # Of those: the recording shows exactly where its own target is.
+_STARTS = 3  # The nearest of these to the target is taken: that is where other objects distract a policy.
 _IN_TRANSIT = (0.3, 0.7)  # Progress at which the gripper has settled, and has not begun the next piece of work.
 _RETRY_SHARE = 0.3  # Of the rows that carry something.
 _LATEST_RETRY = 0.6  # Progress. Nearer to its target, an empty hand has finished.
@@ -155,7 +156,7 @@ class Plus:
                 other = own
                 text = self._any_wording(own, rng)
             if crossing := self._crossing(self._in_transit(own, rng), own, other):
-                start = rng.choice(self.geometry.empty_handed(own))
+                start = self.geometry.nearest(rng.choices(self.geometry.empty_handed(own), k=_STARTS), other.target)
                 # From any execution, so that what the hand holds says nothing of the target.
                 hand = self._in_transit(rng.choice(self._executions[own.skill.operation]), rng)
                 rows.append(_MadeUpRow(text, crossing._replace(start=start), hand, own.skill.operation))

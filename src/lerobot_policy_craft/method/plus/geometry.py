@@ -50,6 +50,10 @@ class Geometry:
     def frame_at(self, stretch: Stretch, progress: float) -> int:
         return stretch.frames[int(np.abs(self.progress(stretch) - progress).argmin())]
 
+    def nearest(self, frames: Sequence[int], goal: int) -> int:
+        """The one of `frames` whose pose is nearest to that in the frame `goal`."""
+        return frames[int(np.square(self.poses[list(frames)] - self.poses[goal]).sum(axis=1).argmin())]
+
     def _arrival(self, stretch: Stretch) -> int:
         """The first frame in which the arm has all but reached the target."""
         frames = np.arange(stretch.span.start, stretch.target + 1)

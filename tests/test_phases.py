@@ -59,6 +59,17 @@ def test_a_failed_grasp_is_not_imitated_and_the_recovery_from_it_is(tmp_path, ar
     assert window[valid].max() <= person.frame("miss")  # No chunk jumps over the gap.
 
 
+def test_a_second_hand_that_holds_the_bag_meanwhile_is_no_failed_grasp(tmp_path):
+    steadying = motion((0, 0, 0.5, 0.3, 0), (8, 0.2, 0.4, 0, 0), (3, 0.2, 0.4, 0, 0.6), (52, 0.2, 0.41, 0, 0.6))
+    steadying = np.vstack([steadying, motion((0, 0.2, 0.41, 0, 0.6), (3, 0.2, 0.41, 0, 0), (3, 0.2, 0.41, 0.1, 0))])
+    names = [f"{side}_{part}" for side in ("left", "right") for part in ("waist", "elbow", "wrist", "gripper")]
+    episodes = [("put the cup in the bag", np.hstack([steadying, PICK_AND_PLACE]))] * 2
+    root = write_dataset(tmp_path / "data", episodes, names=names)
+    settled = [entry.model_copy(update={"needs_review": False}) for entry in read(root).labels.episodes]
+    phases = Corpus.read(Dataset(root), known=settled).phases[0]
+    assert not phases.retrying.any() and phases.targets == pytest.approx([24, 56], abs=3)
+
+
 def test_a_slow_careful_approach_is_work(tmp_path):
     creep = motion(REACH[0], (18, 0.2, 0, 0.03, 0), (80, 0.2, 0, 0, 0))
     state = np.vstack([creep, PICK_AND_PLACE[20:]])

@@ -12,7 +12,10 @@ from lerobot_craft.errors import CraftError
 from lerobot_policy_craft.backbones.seam import Spec
 
 FORMAT_VERSION = 3
-"""Version 2 added `lookups` and `shared_prefix` to `architecture`, and version 3 `phrasebook` and `relative_actions`."""
+"""Version 2 added `lookups` and `shared_prefix` to `architecture`.
+
+Version 3 added `phrasebook` and `relative_actions`.
+"""
 
 
 @PreTrainedConfig.register_subclass("craft")

@@ -109,10 +109,11 @@ class PhaseFinder:
         carrying = np.zeros(len(path), bool)
         for segment in self._labels[number]:
             if segment.operation == "pick" and (grasps := self._begun_in(number, segment)):
-                *failed, grasp = grasps
+                *earlier, grasp = grasps
                 carrying[grasp.closing : grasp.opening + 1] = True
-                for attempt in failed:
-                    retrying[attempt.closing : attempt.opening] = True
+                for attempt in earlier:
+                    if attempt.opening < grasp.closed:  # Otherwise it is the other hand, holding something steady.
+                        retrying[attempt.closing : attempt.opening] = True
         end = self._end_of_work(number, moving)
         return Phases(moving, retrying, carrying, self._targets[number], end, self._finished(path, end))
 

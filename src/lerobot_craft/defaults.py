@@ -14,7 +14,7 @@ REPORT_PAGE = "report.html"
 
 DEMO_PICK_PLACE_SCENES = 50
 """The paper's number. Other benchmarks get what `craft collect` records."""
-DEMO_PICK_PLACE_STEPS = 1200
+DEMO_PICK_PLACE_STEPS = 1500
 """Enough for that benchmark. The others get as many as `craft train` takes."""
 DEMO_TRIALS = 15
 """Test scenes for each combination."""

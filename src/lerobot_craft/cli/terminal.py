@@ -5,13 +5,8 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, redirect_stdout
 
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
-
 _MOST_ROWS = 40
 _MOST_GRID_COLUMNS = 8
-_console = Console(markup=False, highlight=False, emoji=False)
 
 
 def stdout_to_stderr() -> AbstractContextManager:
@@ -24,17 +19,21 @@ def print_json(result: object) -> None:
 
 
 def print_line(text: str) -> None:
-    _console.print(_escaped(text), soft_wrap=True)
+    print(_escaped(text))
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """A long table is cut short, and says so."""
+    from rich import box  # Here, so that `craft --help` does not wait for Rich.
+    from rich.console import Console
+    from rich.table import Column, Table
+
     all_rows = list(rows)
     columns = [Column(_escaped(name), overflow="fold") for name in header]
     table = Table(*columns, box=box.SIMPLE_HEAD)
     for row in all_rows[:_MOST_ROWS]:
         table.add_row(*map(_escaped, row))
-    _console.print(table)
+    Console(markup=False, highlight=False, emoji=False).print(table)
     if len(all_rows) > _MOST_ROWS:
         print_line(f"... and {len(all_rows) - _MOST_ROWS} more; --json lists them.")
 

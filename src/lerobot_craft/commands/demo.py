@@ -73,7 +73,8 @@ def demo(
     if begun:
         job.settings = begun.settings
     elif benchmark == "pick-place":
-        job.settings = {"steps": defaults.DEMO_PICK_PLACE_STEPS}
+        # So short a run is still improving when it ends.
+        job.settings = {"steps": defaults.DEMO_PICK_PLACE_STEPS, "select": "last"}
     with claim(out, "demo.json", job):
         if not (out / "dataset").exists():
             collect(benchmark, out / "dataset", scenes=scenes, seed=seed, without=without)
